@@ -1,0 +1,122 @@
+"""Symbolic shapes. Every unknown size is a symbol, so `==` on sizes and shapes means provably equal."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias, TypeGuard
+
+
+class Symbol(NamedTuple):
+    """A size known only at run time: `factor` times the product of some unknowns, each zero or more."""
+
+    factor: int
+    unknowns: tuple[int, ...]
+
+
+Dim: TypeAlias = int | Symbol
+Dims: TypeAlias = tuple[Dim, ...]
+Shape: TypeAlias = Dims | None  # None: even the rank is unknown.
+
+_unknowns = itertools.count()
+
+
+class StaticShape(NamedTuple):
+    """A shape as an attribute holds it: -1 for an unknown size, None for an unknown rank."""
+
+    dims: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, shape: Shape) -> StaticShape:
+        return cls(None if shape is None else tuple([d if isinstance(d, int) else -1 for d in shape]))
+
+    def symbolic(self) -> Shape:
+        """This shape with a new symbol for each unknown size."""
+        if self.dims is None or -1 not in self.dims:
+            return self.dims
+        return tuple([d if d >= 0 else unknown() for d in self.dims])
+
+
+def unknown() -> Symbol:
+    """A size that equals no other."""
+    return Symbol(1, (next(_unknowns),))
+
+
+def is_static(shape: Shape) -> TypeGuard[tuple[int, ...]]:
+    return shape is not None and Symbol not in map(type, shape)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    factor, unknowns = 1, ()  # type: int, tuple[int, ...]
+    for dim in dims:
+        if isinstance(dim, int):
+            factor *= dim
+        else:
+            factor *= dim.factor
+            unknowns += dim.unknowns
+    return Symbol(factor, tuple(sorted(unknowns))) if unknowns and factor else factor
+
+
+def quotient(whole: Dim, part: Dim) -> Dim | None:
+    """`whole / part` where it divides evenly. It holds only while `part` is not zero."""
+    top, bottom = (d if isinstance(d, Symbol) else Symbol(d, ()) for d in (whole, part))
+    if not bottom.factor or top.factor % bottom.factor:
+        return None
+    left = list(top.unknowns)
+    for cancelled in bottom.unknowns:
+        if cancelled not in left:
+            return None
+        left.remove(cancelled)
+    factor = top.factor // bottom.factor
+    return Symbol(factor, tuple(left)) if left else factor
+
+
+def size_of(shape: Shape) -> int | None:
+    """The number of elements, if it is known."""
+    return math.prod(shape) if is_static(shape) else None
+
+
+def broadcast(a: Shape, b: Shape) -> Shape:
+    """The shape of an element-wise result, given that the op succeeds."""
+    if a == b or b == ():
+        return a
+    if a is None or b is None:
+        return None
+    if len(a) < len(b):
+        a, b = b, a
+    extra = len(a) - len(b)
+    return a[:extra] + tuple(map(_broadcast_dim, a[extra:], b))
+
+
+def _broadcast_dim(a: Dim, b: Dim) -> Dim:
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) and isinstance(b, int):
+        raise ValueError(f"sizes {a} and {b} do not broadcast")
+    return a if isinstance(a, int) else b if isinstance(b, int) else unknown()
+
+
+def fits_into(small: Shape, large: Shape) -> bool:
+    """Whether broadcasting `small` against `large` surely succeeds and gives `large`."""
+    if small == ():
+        return True
+    if small is None or large is None or len(small) > len(large):
+        return False
+    return all(s == 1 or s == d for s, d in zip(reversed(small), reversed(large)))
+
+
+def refine(old: Shape, new: Shape) -> Shape:
+    """Combine two descriptions of one tensor, keeping the symbols of `old` that others refer to."""
+    if old is None or new is None or old == new or len(old) != len(new):
+        return new if old is None else old
+    return tuple([n if isinstance(n, int) else o for o, n in zip(old, new)])
+
+
+def union(a: Shape, b: Shape) -> Shape:
+    """What is known of a tensor that has either shape."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple([x if x == y else unknown() for x, y in zip(a, b)])
