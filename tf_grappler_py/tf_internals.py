@@ -14,6 +14,7 @@ from tensorflow.core.framework import (
 from tensorflow.core.protobuf import config_pb2, device_properties_pb2, rewriter_config_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context as eager_context
+from tensorflow.python.eager import core as eager_core
 from tensorflow.python.eager import record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction

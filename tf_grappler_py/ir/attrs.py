@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_grappler_py.errors import InvalidGraphError
 from tf_grappler_py.ir.ops import ARG, DONE, FEED, RESULT, OpInfo, op_info
-from tf_grappler_py.ir.shape import StaticShape
+from tf_grappler_py.ir.shape import Shape, StaticShape
 from tf_grappler_py.ir.tensor import Tensor
 from tf_grappler_py.tf_internals import attr_value_pb2, node_def_pb2, tensor_shape_pb2
 
@@ -55,24 +55,29 @@ class Attrs(dict[str, Any]):
     Strings are `str`, lists are tuples, and the rest are `DType`, `StaticShape`, `Tensor` or `FunctionRef`.
     """
 
-    def __init__(self, op: str, stated: Mapping[str, Any], rest: bytes = b"", info: OpInfo | None = None) -> None:
+    def __init__(
+        self, op: str, stated: Mapping[str, Any], rest: bytes = b"", info: OpInfo | None = None
+    ) -> None:
         """`rest` is an encoded NodeDef with the fields that we do not read. `info` describes a callee."""
         self.op = op
         self.info = None if op in _OWN_OPS else info or op_info(op)
         self.is_direct_call = info is not None
         self.stated = stated
         self.rest = rest
+        self.kernels: dict[str, bool] = {}  # A cache: whether each kind of device can run this.
         super().__init__(_defaults(self.info) if self.info else ())
         self.update(stated)
         try:
             self.dtypes = self.info.output_dtypes(self) if self.info else self._own_dtypes()
         except KeyError as missing:
             raise InvalidGraphError(f"a node of op {op} lacks its attribute {missing}") from None
+        self.has_ref_outputs = any(dtype._is_ref_dtype for dtype in self.dtypes)
         self.functions = tuple(ref.name for value in stated.values() for ref in function_refs(value))
         if self.is_direct_call:
             self.functions += (op,)
         self.opaque = self.info is None or not all(map(self._is_understood, stated))
-        self.pure = bool(self.info and self.info.pure) and not self.opaque and not self.is_direct_call
+        # Whether a node only computes values from its inputs. For one that runs functions, see `effects`.
+        self.pure = bool(self.info and self.info.pure) and not self.opaque and not self.functions
 
     def _own_dtypes(self) -> tuple[tf.DType, ...]:
         return (self["T"],) if self.op in (ARG, FEED) else ()
@@ -110,6 +115,8 @@ class Attrs(dict[str, Any]):
     @cached_property
     def key(self) -> Hashable:
         """Equal for nodes that compute the same from the same inputs."""
+        if self.op == "Const" and len(self) == 2:
+            return self["value"].fingerprint
         kept = sorted(name for name in self if name not in ANNOTATIONS)
         return self.op + repr([(name, _comparable(self[name])) for name in kept])
 
@@ -158,6 +165,10 @@ def constant_attrs(tensor: Tensor) -> Attrs:
     attrs.update(template, value=tensor)
     vars(attrs).update(vars(template), stated=dict(attrs), wire=template.wire, tensors=(("value", tensor),))
     return attrs
+
+
+def arg_attrs(dtype: tf.DType, shape: Shape) -> Attrs:
+    return make_attrs(ARG, T=dtype, _output_shapes=(StaticShape.of(shape),))
 
 
 def function_refs(value: Any) -> tuple[FunctionRef, ...]:

@@ -28,9 +28,7 @@ def encode_graph(graph: Graph, protos: Any, relink: Relink | None = None) -> Non
     _encode_nodes(graph, (node for node in graph.order() if node.op != FEED), protos, spell, relink)
 
 
-def encode_body(
-    graph: Graph, proto: function_pb2.FunctionDef, relink: Relink | None = None
-) -> None:
+def encode_body(graph: Graph, proto: function_pb2.FunctionDef, relink: Relink | None = None) -> None:
     """Write the arguments, nodes and results of a function body into `proto`, which has none of them."""
     assert graph.done is not None
     signature = proto.signature

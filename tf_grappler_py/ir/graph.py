@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,7 @@ class Graph:
         self.done: Node | None = None
         self.has_frames = False  # It has held Switch, Merge or the like, so a tensor may be dead.
         self.clock = 0  # Counts edits.
+        self.inferred_at = -1  # The clock when every node was last inferred.
         self._log: list[tuple[Any, ...]] | None = None
         self._order: list[Node] | None = None
         self._order_has_gaps = False
@@ -77,11 +78,20 @@ class Graph:
         finally:
             self._log = outer
 
+    def count_edges(self) -> int:
+        return sum([len(node.inputs) + len(node.controls) for node in self.nodes.values()])
+
     def forget_shapes(self) -> None:
+        """Call this after changing in place what a value holds, as inference only ever adds knowledge."""
+        self.inferred_at = -1
         for node in self.nodes.values():
-            node.inferred = False
+            node.inferred = node.guarded = False
             for value in node.outputs:
                 value.shape = value.items = value.handle = value.bounds = None
+
+    def touch(self, node: Node) -> None:
+        """Have rules look at a node again, though the graph is as it was."""
+        node.stamp = self.clock
 
     def _edited(self, node: Node, undo: Callable[..., None], *arguments: Any) -> None:
         self.clock = node.stamp = self.clock + 1
@@ -107,19 +117,32 @@ class Graph:
         return node
 
     def add(
-        self, name: str, attrs: Attrs, inputs: Iterable[Value] = (), controls: Iterable[Node] = (), device: str = ""
+        self,
+        name: str,
+        attrs: Attrs,
+        inputs: Iterable[Value] = (),
+        controls: Iterable[Node] = (),
+        device: str = "",
     ) -> Node:
         node = Node(name, attrs, inputs, device)
         node.controls = dict.fromkeys(controls)
         return self.attach(node)
 
     def add_op(
-        self, name: str, op: str, *inputs: Value, controls: Iterable[Node] = (), device: str = "", **attrs: Any
+        self,
+        name: str,
+        op: str,
+        *inputs: Value,
+        controls: Iterable[Node] = (),
+        device: str = "",
+        **attrs: Any,
     ) -> Node:
         """Add a node whose type attributes follow from its inputs."""
         return self.add(name, make_attrs(op, [v.dtype for v in inputs], **attrs), inputs, controls, device)
 
-    def add_constant(self, name: str, tensor: Tensor, controls: Iterable[Node] = (), device: str = "") -> Value:
+    def add_constant(
+        self, name: str, tensor: Tensor, controls: Iterable[Node] = (), device: str = ""
+    ) -> Value:
         return self.add(name, constant_attrs(tensor), (), controls, device).output
 
     def remove(self, node: Node) -> None:
@@ -163,7 +186,7 @@ class Graph:
         node.inputs[index] = value
         uses = value.uses
         uses[node] = (*uses[node], index) if node in uses else (index,)
-        if value.shape != old.shape or value.items != old.items or value.handle != old.handle or value.const:
+        if value.facts != old.facts or value.const or value.node.guarded > node.guarded:
             node.inferred = False
         if value.node.position >= node.position:
             self._order = None
@@ -179,6 +202,7 @@ class Graph:
         if control not in node.controls and control is not node:
             node.controls[control] = control.followers[node] = None
             self._edited(node, self.remove_control, control)
+            node.inferred &= node.guarded
             if control.position >= node.position:
                 self._order = None
 
@@ -197,14 +221,16 @@ class Graph:
             self.remove_control(follower, old)
             self.add_controls(follower, new)
 
-    def anchor(self, value: Value) -> Node:
+    def anchor(self, value: Value, avoid: Container[Node] = ()) -> Node:
         """A node to wait for `value` on. A control edge from a Switch itself would select no branch."""
         if value.op not in SWITCHES:
             return value.node
         for user in value.uses:
-            if user.op == "Identity" and not user.controls and not user.pinned:
+            if user.op == "Identity" and not user.controls and not user.pinned and user not in avoid:
                 return user
-        node = self.add_op(f"{value.node.name}/branch_{value.port}", "Identity", value, device=value.node.device)
+        node = self.add_op(
+            f"{value.node.name}/branch_{value.port}", "Identity", value, device=value.node.device
+        )
         node.position = value.node.position
         return node
 
@@ -229,6 +255,16 @@ class Graph:
     def set_device(self, node: Node, device: str) -> None:
         self._edited(node, self.set_device, node.device)
         node.device = device
+
+    def take_name(self, node: Node, previous: Node) -> None:
+        """Hand the name of `previous`, and its duty to survive, over to `node`."""
+        name, pinned = previous.name, previous.pinned
+        if previous.attached:
+            self.rename(previous, f"{name}/replaced")
+            self.set_pinned(previous, False)
+        self.rename(node, name)
+        if pinned:
+            self.set_pinned(node, True)
 
     def set_pinned(self, node: Node, pinned: bool) -> None:
         self._edited(node, self.set_pinned, node.pinned)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,13 @@ from tf_grappler_py.tf_internals import attr_value_pb2, function_pb2
 _CONTENT_SUFFIX = re.compile(r"_opt[0-9a-f]{16}x$")
 # Keras pairs a function with its gradient functions by name.
 _PARTNER_ATTRS = ("forward_function_name", "backward_function_name")
+_TIED_TO_SIGNATURE = (
+    "_input_shapes",
+    "_implements",
+    "api_implements",
+    "api_preferred_device",
+    *_PARTNER_ATTRS,
+)
 
 
 class Function:
@@ -63,8 +70,8 @@ class Function:
         """The names that its nodes and attributes mention, which include all its callees."""
         names = [ref.name for value in self.attrs.values() for ref in function_refs(value)]
         names += [self.attrs[key] for key in _PARTNER_ATTRS if key in self.attrs]
-        if (body := vars(self).get("body")) is not None:
-            return names + called_names(body.nodes.values())
+        if self.body is not None:
+            return names + called_names(self.body.nodes.values())
         for node in self.proto.node_def:
             names.append(node.op)
             for _, value in sorted(node.attr.items()):
@@ -95,7 +102,10 @@ class Library:
         self.proto = proto or function_pb2.FunctionDefLibrary()
         self.decoder = Decoder(lambda op: function.info if (function := self.get(op)) else None)
         self.gradients: dict[str, str] = {g.function_name: g.gradient_func for g in self.proto.gradient}
-        self.has_custom_gradient = {*self.gradients, *(g.gradient_func for g in self.proto.registered_gradients)}
+        self.has_custom_gradient = {
+            *self.gradients,
+            *(g.gradient_func for g in self.proto.registered_gradients),
+        }
         self.cache: dict[Any, Any] = {}  # What analyses have learnt about functions.
         self._load = load
         self._protos = {function.signature.name: function for function in self.proto.function}
@@ -138,16 +148,16 @@ class Library:
         return self._functions[name]
 
     def add(self, body: Graph, like: Function | None = None, **attrs: Any) -> FunctionRef:
-        """Make a function of `body`, with the attributes of `like`. It must not be edited afterwards."""
+        """Make a function of `body`, with the attributes of `like`. Its signature must not change afterwards."""
         self._made += 1
         body.name = f"{re.sub(r'_v[0-9]+x$', '', body.name)}_v{self._made}x"
         function = self._functions[body.name] = Function(self, body.name)
         function.body = body
         inherited = like.attrs if like else {}
-        function.attrs = {k: v for k, v in inherited.items() if k not in ("_input_shapes", *_PARTNER_ATTRS)} | attrs
+        function.attrs = {k: v for k, v in inherited.items() if k not in _TIED_TO_SIGNATURE} | attrs
         return FunctionRef(body.name)
 
-    def reachable(self, names: Iterable[str]) -> list[Function]:
+    def reachable(self, names: Iterable[str], stop: Container[str] = ()) -> list[Function]:
         """The named functions and all that they can come to run, callees before their callers."""
         found: dict[str, Function] = {}
         seen: set[str] = set()
@@ -156,12 +166,26 @@ class Library:
             entry = stack.pop()
             if isinstance(entry, Function):
                 found[entry.name] = entry
-            elif entry not in seen:
+            elif entry not in seen and entry not in stop:
                 seen.add(entry)
                 if function := self.get(entry):
-                    stack += [function, self.gradients.get(entry, ""), *function.references()]
-                    stack += self._implementations.get(function.attrs.get("api_implements", ""), ())
+                    stack += [function, *self.needed_by(function)]
         return list(found.values())
+
+    def needed_by(self, function: Function) -> list[str]:
+        """The names of its callees, its gradient and its other implementations."""
+        others = self._implementations.get(function.attrs.get("api_implements", ""), ())
+        return [self.gradients.get(function.name, ""), *function.references(), *others]
+
+    def recursive(self, names: Iterable[str]) -> set[str]:
+        """Functions that the named ones reach, at least one on each cycle of calls."""
+        finished: set[str] = set()
+        found: set[str] = set()
+        for function in self.reachable(names):
+            if function.body is not None:
+                found.update(set(called_names(function.body.nodes.values())) - finished)
+            finished.add(function.name)
+        return found
 
     @cached_property
     def _implementations(self) -> dict[str, list[str]]:
@@ -190,7 +214,11 @@ class Export:
         for function in functions:
             if any(key in function.attrs for key in _PARTNER_ATTRS):
                 kept.add(function.name)
-            if function.proto and not function.is_changed and self.names.keys().isdisjoint(function.references()):
+            if (
+                function.proto
+                and not function.is_changed
+                and self.names.keys().isdisjoint(function.references())
+            ):
                 self.protos[function.name] = function.proto
             elif function.body is not None:
                 self._add(function, rename=function.name not in kept)
@@ -215,7 +243,9 @@ class Export:
             return attrs
         stated = dict(attrs.stated)
         for name, value in stated.items():
-            if refs := tuple(ref._replace(name=self.names.get(ref.name, ref.name)) for ref in function_refs(value)):
+            if refs := tuple(
+                ref._replace(name=self.names.get(ref.name, ref.name)) for ref in function_refs(value)
+            ):
                 stated[name] = refs if type(value) is tuple else refs[0]
         op = self.names.get(attrs.op, attrs.op)
         return Attrs(op, stated, attrs.rest, attrs.info if attrs.is_direct_call else None)
@@ -227,12 +257,16 @@ class Export:
         for registered in source.registered_gradients:
             name = self.names.get(registered.gradient_func, registered.gradient_func)
             if name in self.protos:
-                library.registered_gradients.add(gradient_func=name, registered_op_type=registered.registered_op_type)
+                library.registered_gradients.add(
+                    gradient_func=name, registered_op_type=registered.registered_op_type
+                )
 
 
 def _instantiate(template: Any, parameters: attr_value_pb2.NameAttrList, name: str) -> Any:
     """A parametrized FunctionDef with its attributes filled in, or None if its arguments are lists."""
-    values = {attr.name: attr.default_value for attr in template.signature.attr if attr.HasField("default_value")}
+    values = {
+        attr.name: attr.default_value for attr in template.signature.attr if attr.HasField("default_value")
+    }
     values.update(parameters.attr)
     proto = function_pb2.FunctionDef()
     proto.CopyFrom(template)

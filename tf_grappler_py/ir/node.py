@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -17,6 +17,10 @@ class Handle(NamedTuple):
 
     dtype: tf.DType
     shape: StaticShape
+
+
+Items: TypeAlias = tuple[Dim | None, ...]
+Facts: TypeAlias = tuple[Shape, Items | None, Handle | None]
 
 
 class Value:
@@ -35,7 +39,7 @@ class Value:
         self.uses: dict[Node, tuple[int, ...]] = {}  # Each consumer, and at which of its inputs.
         self.const: Tensor | None = None
         self.shape: Shape = None
-        self.items: tuple[Dim | None, ...] | None = None
+        self.items: Items | None = None
         self.handle: Handle | None = None
         self.bounds: Any = None  # A cache for the value-range analysis.
 
@@ -52,6 +56,10 @@ class Value:
         return None if self.shape is None else len(self.shape)
 
     @property
+    def facts(self) -> Facts:
+        return self.shape, self.items, self.handle
+
+    @property
     def is_private(self) -> bool:
         """Whether one node alone reads this, so that it goes away with that node."""
         return len(self.uses) == 1 and not self.node.pinned
@@ -61,7 +69,7 @@ class Value:
         if self.items is not None and all(type(item) is int for item in self.items):
             return self.items  # type: ignore[return-value]
         if self.const is not None and self.dtype.is_integer:
-            return tuple(self.const.array.reshape(-1).tolist())
+            return self.const.items
         return None
 
     def is_filled_with(self, number: float) -> bool:
@@ -80,6 +88,7 @@ class Node:
         "controls",
         "device",
         "followers",
+        "guarded",
         "inferred",
         "inputs",
         "name",
@@ -112,6 +121,7 @@ class Node:
         self.sealed = attrs.opaque  # Nothing may rewrite it or look through it.
         self.attached = False
         self.inferred = False  # Shape inference has seen its present inputs.
+        self.guarded = False  # A control edge, a branch or an effect comes before it. Inference sets this.
         self.serial = 0  # When it joined the graph.
         self.stamp = 0  # When it, or who uses it, last changed.
         self.position = 0  # Never below that of a predecessor, after `Graph.order`.

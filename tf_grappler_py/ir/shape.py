@@ -109,10 +109,33 @@ def fits_into(small: Shape, large: Shape) -> bool:
 
 
 def refine(old: Shape, new: Shape) -> Shape:
-    """Combine two descriptions of one tensor, keeping the symbols of `old` that others refer to."""
+    """Combine two descriptions of one tensor."""
     if old is None or new is None or old == new or len(old) != len(new):
         return new if old is None else old
-    return tuple([n if isinstance(n, int) else o for o, n in zip(old, new)])
+    return tuple(map(better_dim, old, new))
+
+
+def better_dim(a: Dim, b: Dim) -> Dim:
+    """Of two equal sizes, a number, or else the older symbol, which more tensors share."""
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    return b if b.unknowns[-1] < a.unknowns[-1] else a
+
+
+def contradict(a: Shape, b: Shape) -> bool:
+    """Whether no tensor can have both shapes."""
+    if a is None or b is None or a == b:
+        return False
+    return len(a) != len(b) or any(x != y and type(x) is type(y) is int for x, y in zip(a, b))
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """The sum of some sizes. It is a new symbol unless all are multiples of one."""
+    terms = [d if isinstance(d, Symbol) else Symbol(d, ()) for d in dims if d != 0]
+    if len({term.unknowns for term in terms}) > 1:
+        return unknown()
+    factor = sum(term.factor for term in terms)
+    return Symbol(factor, terms[0].unknowns) if terms and terms[0].unknowns else factor
 
 
 def union(a: Shape, b: Shape) -> Shape:

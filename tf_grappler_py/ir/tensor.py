@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 import xxhash
 
-from tf_grappler_py.tf_internals import eager_context, tensor_pb2
+from tf_grappler_py.tf_internals import eager_context, ops, tensor_pb2
 
 HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 _SMALL_BYTES = 64
@@ -67,8 +67,13 @@ class Tensor:
 
     @cached_property
     def eager(self) -> tf.Tensor:
-        with eager_context.eager_mode(), tf.device(HOST):
-            return tf.constant(self.array, self.dtype)
+        eager_context.ensure_initialized()
+        return ops.EagerTensor(self.array, HOST, self.dtype.as_datatype_enum)
+
+    @cached_property
+    def items(self) -> tuple[Any, ...]:
+        """The elements as a flat tuple of Python values."""
+        return tuple(self.array.reshape(-1).tolist())
 
     @property
     def nbytes(self) -> int:
@@ -100,8 +105,20 @@ class Tensor:
         elif self.fill is not None:
             content = self.fill.tobytes()
         else:
-            content = xxhash.xxh3_128_intdigest(np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data)
+            content = xxhash.xxh3_128_intdigest(
+                np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data
+            )
         return self.dtype.as_datatype_enum, self.shape, content
+
+    @cached_property
+    def glance(self) -> Hashable:
+        """A cheap key that is equal for equal tensors, and seldom for others."""
+        sample = self.array.flat[:: max(1, self.size // _GLANCE)]
+        return (
+            self.dtype.as_datatype_enum,
+            self.shape,
+            tuple(sample) if self.dtype is tf.string else sample.tobytes(),
+        )
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         return Tensor.from_array(self.array.reshape(shape), self.dtype)

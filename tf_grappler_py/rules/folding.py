@@ -1,0 +1,42 @@
+"""Values that are known before the graph runs."""
+
+from __future__ import annotations
+
+from tf_grappler_py.analysis.evaluate import evaluate
+from tf_grappler_py.analysis.failures import may_raise
+from tf_grappler_py.ir import Node
+from tf_grappler_py.rewrite import Builder, Replacement, rule
+
+_FILLS = frozenset({"Fill", "OnesLike", "ZerosLike"})
+_QUANTIZATION_EMULATION = ("FakeQuant", "QuantizeAndDequantize")
+
+
+@rule(stage="constfold", keeps_gradients=True)
+def fold_constants(node: Node, b: Builder) -> Replacement:
+    """An op without effects whose inputs are all constant is computed now, by its own kernel."""
+    inputs = node.inputs
+    if not inputs or not node.attrs.pure:
+        return None
+    if len(node.outputs) == 1 and node.output.items is not None and (known := _known_integers(node, b)):
+        return known
+    if inputs[0].const is None or inputs[-1].const is None or _is_kept_by_config(node, b):
+        return None
+    if tensors := evaluate(node, b.context.max_constant_bytes):
+        b.covers(node)
+        return [b.const(tensor) for tensor in tensors]
+
+
+def _known_integers(node: Node, b: Builder) -> Replacement:
+    """Shape arithmetic that inference has worked out needs no kernel, and no constant inputs."""
+    value = node.output
+    if (numbers := value.ints()) is not None and not may_raise(node):
+        b.drop(*node.inputs)
+        return b.const(numbers if value.shape else numbers[0], value.dtype)
+
+
+def _is_kept_by_config(node: Node, b: Builder) -> bool:
+    if node.op in _FILLS:
+        return b.context.options.rewriter.experimental_disable_compressed_tensor_optimization
+    if node.op.startswith(_QUANTIZATION_EMULATION):
+        return b.context.options.rewriter.experimental_disable_folding_quantization_emulation
+    return False
