@@ -55,4 +55,4 @@ def as_item(graph: Any, fetches: Any = (), feeds: Any = ()) -> Item:
 
 def _names(given: Any) -> list[str]:
     several = given if isinstance(given, Iterable) and not isinstance(given, str | tf.Tensor) else [given]
-    return [getattr(each, "name", each) for each in several if each is not None]
+    return [each if isinstance(each, str) else each.name for each in several if each is not None]

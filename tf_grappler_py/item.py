@@ -69,9 +69,7 @@ class Item:
     def _preserved(self, graph: Graph) -> list[Node]:
         names = [*self.fetches, *self.feeds, *self.init_ops, *self.keep_ops, *self.enqueue_ops]
         names += [self.save_op, self.restore_op, self.save_restore_loc_tensor]
-        names += [
-            name for runner in self.queue_runners for name in (runner.close_op_name, runner.cancel_op_name)
-        ]
+        names += [name for runner in self.queue_runners for name in (runner.close_op_name, runner.cancel_op_name)]
         nodes = [find_node(graph, node_name(name)) for name in names if name]
         nodes += [node for node in graph.nodes.values() if "_grappler_do_not_remove" in node.attrs]
         if not self.allow_pruning_stateful_and_dataset_ops:
@@ -113,9 +111,7 @@ class Item:
             _hide_feed(graph, name)
         graph.order()
         producer = self.graph_def.versions.producer
-        return graph, Inference(
-            library, scalars_may_be_unknown=producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK
-        )
+        return graph, Inference(library, scalars_may_be_unknown=producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK)
 
 
 def _hide_feed(graph: Graph, name: str) -> None:

@@ -71,9 +71,7 @@ class Optimizer:
         finally:
             self.report.seconds += time.perf_counter() - start
 
-    def _optimize_functions(
-        self, roots: Sequence[str], exemptions: Exemptions, keeps_gradients: bool
-    ) -> None:
+    def _optimize_functions(self, roots: Sequence[str], exemptions: Exemptions, keeps_gradients: bool) -> None:
         """Callers come first, so a function that all of them have inlined is never optimized."""
         depth = {function.name: -index for index, function in enumerate(self.library.reachable(roots))}
         queue: list[tuple[float, int, str]] = []
@@ -106,16 +104,12 @@ class Optimizer:
         for number, passes in enumerate(self.plan.rounds(), start=1):
             is_small = len(graph) < self.plan.min_nodes
             if is_small and number == 1 and graph.done is None:
-                self.report.note(
-                    f"{graph.name} has fewer than min_graph_nodes ({self.plan.min_nodes}) nodes."
-                )
+                self.report.note(f"{graph.name} has fewer than min_graph_nodes ({self.plan.min_nodes}) nodes.")
             for each in passes:
                 if (is_small and each.name not in self.plan.requested) or (only and each.name not in only):
                     continue
                 context.check_deadline()
-                run = self._run_pass(
-                    each, graph, context, edges, is_idle=finished_at.get(each.name) == graph.clock
-                )
+                run = self._run_pass(each, graph, context, edges, is_idle=finished_at.get(each.name) == graph.clock)
                 finished_at[each.name], edges = graph.clock, run.edges_after
                 if self._dumps and run.changed:
                     self._dumps.write(graph, f"iteration_{number}_{each.name}")

@@ -102,9 +102,7 @@ def _configured_passes(options: Options) -> list[Pass]:
         if name in registered_passes and (prefers_registered or name not in builtin):
             return Pass(name, registered_passes[name](parameters.get(name, {}), options.config))
         if name not in builtin:
-            raise OptionError(
-                f"there is no pass named {name!r}.{suggestion(name, [*builtin, *registered_passes])}"
-            )
+            raise OptionError(f"there is no pass named {name!r}.{suggestion(name, [*builtin, *registered_passes])}")
         return builtin[name]
 
     if config.optimizers:
@@ -112,6 +110,4 @@ def _configured_passes(options: Options) -> list[Pass]:
     else:
         passes = [builtin[name] for name in ORDER if name in builtin and builtin[name].is_enabled(options)]
     listed = set(config.optimizers) - builtin.keys()
-    return passes + [
-        resolve(e.name, prefers_registered=True) for e in config.custom_optimizers if e.name not in listed
-    ]
+    return passes + [resolve(e.name, prefers_registered=True) for e in config.custom_optimizers if e.name not in listed]

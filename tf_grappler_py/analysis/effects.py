@@ -40,9 +40,7 @@ def function_has_effect(name: str, library: Library) -> bool:
         known.update({function.name: True for function in functions})
         for function in functions:
             body = function.body
-            known[function.name] = body is None or any(
-                has_effect(node, library) for node in body.nodes.values()
-            )
+            known[function.name] = body is None or any(has_effect(node, library) for node in body.nodes.values())
     return known.setdefault(name, True)
 
 

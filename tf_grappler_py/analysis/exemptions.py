@@ -13,9 +13,7 @@ _XLA_ATTRS = ("_XlaMustCompile", "_XlaCompile", "_xla_compile_id", "_tpu_replica
 
 def is_compiled(owner: Function | Node) -> bool:
     """Whether XLA compiles a function, or those that a node runs."""
-    return any(map(owner.attrs.get, _XLA_ATTRS)) or (
-        isinstance(owner, Node) and owner.op.startswith(("Xla", "_Xla"))
-    )
+    return any(map(owner.attrs.get, _XLA_ATTRS)) or (isinstance(owner, Node) and owner.op.startswith(("Xla", "_Xla")))
 
 
 class Exemptions:

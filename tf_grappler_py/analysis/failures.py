@@ -118,20 +118,13 @@ def _inner_sizes_agree(node: Node) -> object:
     if a[-1 - node.attrs[flags[0]]] != b[-2 + node.attrs[flags[1]]]:
         return False
     batch = (node.output.shape or ())[:-2]
-    return a[:-2] == b[:-2] or (
-        node.op != "BatchMatMul" and fits_into(a[:-2], batch) and fits_into(b[:-2], batch)
-    )
+    return a[:-2] == b[:-2] or (node.op != "BatchMatMul" and fits_into(a[:-2], batch) and fits_into(b[:-2], batch))
 
 
 @_succeeds(family.CONVOLUTIONS | family.POOLS)
 def _window_fits(node: Node) -> object:
     x, result = _shapes(node)[0], node.output.shape or ()
-    if (
-        node.attrs["data_format"][-1] != "C"
-        or not is_static(x[1:])
-        or not is_static(result[1:])
-        or 0 in result
-    ):
+    if node.attrs["data_format"][-1] != "C" or not is_static(x[1:]) or not is_static(result[1:]) or 0 in result:
         return False
     return node.op in family.POOLS or (is_static(kernel := _shapes(node)[1]) and kernel[-2] == x[-1] != 0)
 
@@ -158,12 +151,7 @@ def _slice_is_in_range(node: Node) -> object:
         return False
     return all(
         (start == 0 and length in (-1, whole))
-        or (
-            type(whole) is type(length) is int
-            and start >= 0
-            and length >= -1
-            and start + max(length, 0) <= whole
-        )
+        or (type(whole) is type(length) is int and start >= 0 and length >= -1 and start + max(length, 0) <= whole)
         for start, length, whole in zip(begin, size, _shapes(node)[0])
     )
 

@@ -123,9 +123,7 @@ _Constraints = list[tuple[str, frozenset[int]]]
 def _satisfies(attrs: Attrs, constraints: _Constraints) -> bool:
     for name, allowed in constraints:
         value = attrs.get(name, ())
-        if any(
-            dtype.as_datatype_enum not in allowed for dtype in (value if type(value) is tuple else (value,))
-        ):
+        if any(dtype.as_datatype_enum not in allowed for dtype in (value if type(value) is tuple else (value,))):
             return False
     return True
 

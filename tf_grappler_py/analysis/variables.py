@@ -41,9 +41,7 @@ def uses_of(handle: Value, library: Library) -> list[Node]:
     A node that passes it on in a way that cannot be followed is among them.
     """
     found: list[Node] = []
-    stack: list[tuple[Value, Node | None]] = [
-        (handle, None)
-    ]  # With the result that may hand it to the next trip.
+    stack: list[tuple[Value, Node | None]] = [(handle, None)]  # With the result that may hand it to the next trip.
     seen = {handle}
     while stack:
         value, own_result = stack.pop()

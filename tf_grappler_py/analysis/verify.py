@@ -15,9 +15,7 @@ def verify(graph: Graph) -> None:
             raise InvalidGraphError(f"node {node.name!r} is listed as {name!r}")
         for before in node.predecessors():
             if graph.nodes.get(before.name) is not before:
-                raise InvalidGraphError(
-                    f"node {name!r} depends on {before.name!r}, which is not in the graph"
-                )
+                raise InvalidGraphError(f"node {name!r} depends on {before.name!r}, which is not in the graph")
         if node.op not in (ARG, RESULT, DONE, FEED):
             verify_node(node)
     topological_order(graph.nodes.values())

@@ -55,9 +55,7 @@ class Attrs(dict[str, Any]):
     Strings are `str`, lists are tuples, and the rest are `DType`, `StaticShape`, `Tensor` or `FunctionRef`.
     """
 
-    def __init__(
-        self, op: str, stated: Mapping[str, Any], rest: bytes = b"", info: OpInfo | None = None
-    ) -> None:
+    def __init__(self, op: str, stated: Mapping[str, Any], rest: bytes = b"", info: OpInfo | None = None) -> None:
         """`rest` is an encoded NodeDef with the fields that we do not read. `info` describes a callee."""
         self.op = op
         self.info = None if op in _OWN_OPS else info or op_info(op)

@@ -38,9 +38,7 @@ class Decoder:
         for index, arg in enumerate(signature.input_arg):
             attrs = _signature_attrs(arg)
             if index in proto.arg_attr:
-                attrs |= {
-                    key: decode_attr(value) for key, value in sorted(proto.arg_attr[index].attr.items())
-                }
+                attrs |= {key: decode_attr(value) for key, value in sorted(proto.arg_attr[index].attr.items())}
             if index in proto.resource_arg_unique_id:
                 attrs["unique_id"] = proto.resource_arg_unique_id[index]
             args[arg.name] = graph.add_arg(arg.name, tf.as_dtype(arg.type), **attrs)

@@ -93,7 +93,7 @@ class Graph:
         """Have rules look at a node again, though the graph is as it was."""
         node.stamp = self.clock
 
-    def _edited(self, node: Node, undo: Callable[..., None], *arguments: Any) -> None:
+    def _edited(self, node: Node, undo: Callable[..., object], *arguments: Any) -> None:
         self.clock = node.stamp = self.clock + 1
         if self._log is not None:
             self._log.append((undo, node, *arguments))
@@ -140,9 +140,7 @@ class Graph:
         """Add a node whose type attributes follow from its inputs."""
         return self.add(name, make_attrs(op, [v.dtype for v in inputs], **attrs), inputs, controls, device)
 
-    def add_constant(
-        self, name: str, tensor: Tensor, controls: Iterable[Node] = (), device: str = ""
-    ) -> Value:
+    def add_constant(self, name: str, tensor: Tensor, controls: Iterable[Node] = (), device: str = "") -> Value:
         return self.add(name, constant_attrs(tensor), (), controls, device).output
 
     def remove(self, node: Node) -> None:
@@ -228,9 +226,7 @@ class Graph:
         for user in value.uses:
             if user.op == "Identity" and not user.controls and not user.pinned and user not in avoid:
                 return user
-        node = self.add_op(
-            f"{value.node.name}/branch_{value.port}", "Identity", value, device=value.node.device
-        )
+        node = self.add_op(f"{value.node.name}/branch_{value.port}", "Identity", value, device=value.node.device)
         node.position = value.node.position
         return node
 

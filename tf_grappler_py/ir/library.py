@@ -100,7 +100,7 @@ class Library:
 
     def __init__(self, proto: Any = None, load: Callable[[str], Any] | None = None) -> None:
         self.proto = proto or function_pb2.FunctionDefLibrary()
-        self.decoder = Decoder(lambda op: function.info if (function := self.get(op)) else None)
+        self.decoder = Decoder(lambda op: callee.info if (callee := self.get(op)) else None)
         self.gradients: dict[str, str] = {g.function_name: g.gradient_func for g in self.proto.gradient}
         self.has_custom_gradient = {
             *self.gradients,
@@ -214,11 +214,7 @@ class Export:
         for function in functions:
             if any(key in function.attrs for key in _PARTNER_ATTRS):
                 kept.add(function.name)
-            if (
-                function.proto
-                and not function.is_changed
-                and self.names.keys().isdisjoint(function.references())
-            ):
+            if function.proto and not function.is_changed and self.names.keys().isdisjoint(function.references()):
                 self.protos[function.name] = function.proto
             elif function.body is not None:
                 self._add(function, rename=function.name not in kept)
@@ -243,9 +239,7 @@ class Export:
             return attrs
         stated = dict(attrs.stated)
         for name, value in stated.items():
-            if refs := tuple(
-                ref._replace(name=self.names.get(ref.name, ref.name)) for ref in function_refs(value)
-            ):
+            if refs := tuple(ref._replace(name=self.names.get(ref.name, ref.name)) for ref in function_refs(value)):
                 stated[name] = refs if type(value) is tuple else refs[0]
         op = self.names.get(attrs.op, attrs.op)
         return Attrs(op, stated, attrs.rest, attrs.info if attrs.is_direct_call else None)
@@ -257,16 +251,12 @@ class Export:
         for registered in source.registered_gradients:
             name = self.names.get(registered.gradient_func, registered.gradient_func)
             if name in self.protos:
-                library.registered_gradients.add(
-                    gradient_func=name, registered_op_type=registered.registered_op_type
-                )
+                library.registered_gradients.add(gradient_func=name, registered_op_type=registered.registered_op_type)
 
 
 def _instantiate(template: Any, parameters: attr_value_pb2.NameAttrList, name: str) -> Any:
     """A parametrized FunctionDef with its attributes filled in, or None if its arguments are lists."""
-    values = {
-        attr.name: attr.default_value for attr in template.signature.attr if attr.HasField("default_value")
-    }
+    values = {attr.name: attr.default_value for attr in template.signature.attr if attr.HasField("default_value")}
     values.update(parameters.attr)
     proto = function_pb2.FunctionDef()
     proto.CopyFrom(template)

@@ -26,9 +26,7 @@ IFS = frozenset({"If", "StatelessIf"})
 CASES = frozenset({"Case", "StatelessCase"})
 WHILES = frozenset({"While", "StatelessWhile"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
-READS = frozenset(
-    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
-)
+READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"})
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable"})
 IN_PLACE = frozenset({"InplaceUpdate", "InplaceAdd", "InplaceSub", "_ParallelConcatUpdate"})
 
@@ -69,9 +67,7 @@ class OpInfo:
     def implied_attrs(self, dtypes: tuple[tf.DType, ...], given: Mapping[str, Any]) -> dict[str, Any]:
         """The type and length attributes that follow from the inputs' types."""
         implied: dict[str, Any] = {}
-        lengths = [
-            given.get(arg.length) if arg.length else None if arg.type_list else 1 for arg in self.inputs
-        ]
+        lengths = [given.get(arg.length) if arg.length else None if arg.type_list else 1 for arg in self.inputs]
         spare = len(dtypes) - sum(length or 0 for length in lengths)
         start = 0
         for arg, length in zip(self.inputs, lengths):

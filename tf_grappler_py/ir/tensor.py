@@ -52,9 +52,9 @@ class Tensor:
         content = self._proto.tensor_content
         if content and self.dtype is not tf.string:
             return np.frombuffer(content, self.dtype.as_numpy_dtype).reshape(self.shape)
-        if self.size > _GLANCE and self._proto.ByteSize() < _SMALL_BYTES:
-            if (only := self._only_listed_element()) is not None:
-                return np.broadcast_to(only, self.shape)
+        is_abridged = self.size > _GLANCE and self._proto.ByteSize() < _SMALL_BYTES
+        if is_abridged and (only := self._only_listed_element()) is not None:
+            return np.broadcast_to(only, self.shape)
         return tf.make_ndarray(self._proto)
 
     def _only_listed_element(self) -> np.ndarray | None:
@@ -105,9 +105,7 @@ class Tensor:
         elif self.fill is not None:
             content = self.fill.tobytes()
         else:
-            content = xxhash.xxh3_128_intdigest(
-                np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data
-            )
+            content = xxhash.xxh3_128_intdigest(np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data)
         return self.dtype.as_datatype_enum, self.shape, content
 
     @cached_property

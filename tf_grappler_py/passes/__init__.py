@@ -11,12 +11,5 @@ from tf_grappler_py.passes.declare import Pass
 
 @functools.cache
 def builtin_passes() -> dict[str, Pass]:
-    modules = [
-        importlib.import_module(module.name) for module in pkgutil.walk_packages(__path__, f"{__name__}.")
-    ]
-    return {
-        member.name: member
-        for module in modules
-        for member in vars(module).values()
-        if isinstance(member, Pass)
-    }
+    modules = [importlib.import_module(module.name) for module in pkgutil.walk_packages(__path__, f"{__name__}.")]
+    return {member.name: member for module in modules for member in vars(module).values() if isinstance(member, Pass)}

@@ -59,9 +59,7 @@ def _bypass_no_op(node: Node, graph: Graph) -> None:
     before, after = len(node.controls), len(node.followers)
     if node.pinned or node.sealed or before * after > before + after:
         return
-    if any(
-        other.op in MERGES or other.device != node.device != "" for other in (*node.followers, *node.controls)
-    ):
+    if any(other.op in MERGES or other.device != node.device != "" for other in (*node.followers, *node.controls)):
         return
     graph.move_followers(node, list(node.controls))
     graph.remove(node)
@@ -70,21 +68,15 @@ def _bypass_no_op(node: Node, graph: Graph) -> None:
 def _drop_repeats(node: Node, graph: Graph) -> None:
     """A control edge beside a data edge says nothing more."""
     if node.op not in SWITCHES and len(node.outputs) == 1 and not node.attrs.functions:
-        for follower in [
-            user for user in node.output.uses if user in node.followers and user.op not in MERGES
-        ]:
+        for follower in [user for user in node.output.uses if user in node.followers and user.op not in MERGES]:
             graph.remove_control(follower, node)
 
 
 def _free_constants(graph: Graph) -> None:
     """Without frames, a constant's consumers can do its waiting, and then equal constants merge."""
-    for node in [
-        node for node in graph.find(["Const"]) if node.controls and not node.pinned and not node.sealed
-    ]:
+    for node in [node for node in graph.find(["Const"]) if node.controls and not node.pinned and not node.sealed]:
         users = [*node.output.uses, *node.followers]
-        if len(users) * len(node.controls) <= len(users) + len(node.controls) and all(
-            u.attrs.info for u in users
-        ):
+        if len(users) * len(node.controls) <= len(users) + len(node.controls) and all(u.attrs.info for u in users):
             for control in list(node.controls):
                 graph.remove_control(node, control)
                 for user in users:

@@ -70,14 +70,11 @@ class _Retyper:
             return make_attrs("StatefulPartitionedCall", f=ref, Tin=dtypes, Tout=node.attrs.dtypes)
         changes: dict[str, object] = {"T" if node.op in WHILES else "Tin": dtypes}
         for name in bodies_run_by(node, self.library):
-            refs = tuple(
-                self._copy(self.library.resolve(ref), args) for ref in function_refs(node.attrs[name])
-            )
+            refs = tuple(self._copy(self.library.resolve(ref), args) for ref in function_refs(node.attrs[name]))
             changes[name] = refs if name == "branches" else refs[0]
         if node.op in WHILES and (shapes := node.attrs["output_shapes"]):
             changes["output_shapes"] = tuple(
-                StaticShape(args[index].shape) if index in args else shape
-                for index, shape in enumerate(shapes)
+                StaticShape(args[index].shape) if index in args else shape for index, shape in enumerate(shapes)
             )
         return node.attrs.changed(without=_STALE, **changes)
 
@@ -104,9 +101,7 @@ def _read_value(graph: Graph, node: Node) -> None:
     if node.op == "ResourceGather":
         axis = Tensor.from_array(attrs["batch_dims"], tf.int32)
         pivot = [graph.anchor(node.inputs[1])] if graph.has_frames else []
-        graph.set_inputs(
-            node, [*node.inputs, graph.add_constant(f"{node.name}/axis", axis, pivot, node.device)]
-        )
+        graph.set_inputs(node, [*node.inputs, graph.add_constant(f"{node.name}/axis", axis, pivot, node.device)])
         kept = {"batch_dims": attrs["batch_dims"]}
     elif node.op == "VariableShape":
         kept = {"out_type": attrs["out_type"]}

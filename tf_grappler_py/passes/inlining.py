@@ -25,9 +25,7 @@ def can_inline(function: Function | None, call: Node, args: Sequence[Value]) -> 
     if [result.inputs[0].dtype for result in body.results] != [value.dtype for value in call.outputs]:
         return False
     # A Switch may make a result dead, and some resources are known by their node's name.
-    return not body.has_frames and not any(
-        node.attrs.get("use_node_name_sharing") for node in body.nodes.values()
-    )
+    return not body.has_frames and not any(node.attrs.get("use_node_name_sharing") for node in body.nodes.values())
 
 
 def inline(
@@ -78,9 +76,7 @@ def _joined(graph: Graph, nodes: list[Node], scope: str) -> list[Node]:
 def _after(graph: Graph, value: Value, waits: Sequence[Node], scope: str) -> Value:
     if not waits:
         return value
-    return graph.add_op(
-        f"{scope}/Identity", "Identity", value, controls=waits, device=value.node.device
-    ).output
+    return graph.add_op(f"{scope}/Identity", "Identity", value, controls=waits, device=value.node.device).output
 
 
 def _adopt(graph: Graph, twin: Node, call: Node, by_name: dict[str, Node]) -> None:
@@ -93,9 +89,7 @@ def _adopt(graph: Graph, twin: Node, call: Node, by_name: dict[str, Node]) -> No
     if "_class" in twin.attrs:
         leaders = [by_name.get(entry.removeprefix("loc:@")) for entry in twin.attrs["_class"]]
         kept = tuple(f"loc:@{leader.name}" for leader in leaders if leader)
-        graph.set_attrs(
-            twin, twin.attrs.changed(_class=kept) if kept else twin.attrs.changed(without=["_class"])
-        )
+        graph.set_attrs(twin, twin.attrs.changed(_class=kept) if kept else twin.attrs.changed(without=["_class"]))
 
 
 def _replace(graph: Graph, call: Node, results: list[Value], finished: list[Node]) -> None:

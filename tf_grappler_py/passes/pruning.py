@@ -23,11 +23,7 @@ def prune(graph: Graph, context: Context) -> None:
     if graph.done is None:
         roots = [node for node in nodes if node.pinned]
     else:
-        roots = [
-            node
-            for node in nodes
-            if node.pinned or (not node.attrs.pure and has_effect(node, context.library))
-        ]
+        roots = [node for node in nodes if node.pinned or (not node.attrs.pure and has_effect(node, context.library))]
     senders = {node.attrs["tensor_name"]: node for node in nodes if node.op == "_Send"}
     needed = fan_in(roots, senders)
     if len(needed) < len(graph):
@@ -36,9 +32,7 @@ def prune(graph: Graph, context: Context) -> None:
 
 
 def bypass_identities(graph: Graph, context: Context) -> None:
-    ops = {"Identity", "IdentityN", "Snapshot", "AddN"} | (
-        set() if context.keeps_gradients else GRADIENT_BARRIERS
-    )
+    ops = {"Identity", "IdentityN", "Snapshot", "AddN"} | (set() if context.keeps_gradients else GRADIENT_BARRIERS)
     for node in [node for node in graph.order() if node.op in ops]:
         if node.pinned or node.sealed or len(node.inputs) != len(node.outputs):
             continue
@@ -65,9 +59,7 @@ def _can_bypass(node: Node, graph: Graph) -> bool:
 
 def _are_lanes_independent(node: Node) -> bool:
     """An IdentityN makes each output wait for every input, unless it merely carries a custom gradient."""
-    return "_gradient_op_type" in node.attrs or all(
-        value.const and not value.node.controls for value in node.inputs
-    )
+    return "_gradient_op_type" in node.attrs or all(value.const and not value.node.controls for value in node.inputs)
 
 
 def _bypass(node: Node, graph: Graph) -> None:

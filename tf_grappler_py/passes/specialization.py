@@ -31,9 +31,7 @@ def constant_inputs(node: Node) -> dict[int, Tensor]:
     }
 
 
-def narrowed(
-    body: Graph, constants: Mapping[int, Tensor], args: Collection[int], results: Collection[int]
-) -> Graph:
+def narrowed(body: Graph, constants: Mapping[int, Tensor], args: Collection[int], results: Collection[int]) -> Graph:
     """A copy of `body` that holds `constants` itself, and has only the given arguments and results.
 
     An argument that is left out must be constant, or unused once the other results are gone.

@@ -45,9 +45,7 @@ class Builder:
         """A constant from a `Tensor`, an array, or Python numbers."""
         if isinstance(value, Tensor):
             attrs = constant_attrs(value)
-        elif type(value) is int or (
-            type(value) in (tuple, list) and all(type(item) is int for item in value)
-        ):
+        elif type(value) is int or (type(value) in (tuple, list) and all(type(item) is int for item in value)):
             attrs = _small_constant(tuple(value) if type(value) is list else value, dtype)
         else:
             attrs = constant_attrs(Tensor.from_array(value, dtype))
@@ -58,9 +56,7 @@ class Builder:
         return self.outputs(op, *inputs, **attrs)[0]
 
     def outputs(self, op: str, *inputs: Any, **attrs: Any) -> list[Value]:
-        values = [
-            x if type(x) is Value else self.const(x, _dtype_for(op, i, inputs)) for i, x in enumerate(inputs)
-        ]
+        values = [x if type(x) is Value else self.const(x, _dtype_for(op, i, inputs)) for i, x in enumerate(inputs)]
         return self.add(make_attrs(op, [value.dtype for value in values], **attrs), values)
 
     def like(self, node: Node, *inputs: Any, **changes: Any) -> Value:
@@ -75,11 +71,7 @@ class Builder:
     def add(self, attrs: Attrs, inputs: Sequence[Value]) -> list[Value]:
         node = Node("", attrs, inputs, self.device)
         self.context.shapes.infer(node, self.graph)
-        if (
-            inputs
-            and inputs[0].const is not None
-            and (folded := evaluate(node, self.context.max_constant_bytes))
-        ):
+        if inputs and inputs[0].const is not None and (folded := evaluate(node, self.context.max_constant_bytes)):
             return [self.const(tensor) for tensor in folded]
         return node.outputs
 
@@ -108,9 +100,7 @@ class Builder:
         for source in sources:
             if source.shape and size in source.shape:
                 axis = source.shape.index(size)
-                return self.op(
-                    "StridedSlice", self.op("Shape", source), [axis], [axis + 1], [1], shrink_axis_mask=1
-                )
+                return self.op("StridedSlice", self.op("Shape", source), [axis], [axis + 1], [1], shrink_axis_mask=1)
         raise HoldBack
 
     def transpose(self, x: Value, permutation: Sequence[int]) -> Value:

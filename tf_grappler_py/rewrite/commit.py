@@ -119,9 +119,7 @@ class _Proposal:
                     bypassed[before] = None
                     stack.append(before)
         self.controls = {node: None for node in self.controls if node not in self.old}
-        self.awaited = [
-            value for value in self.dropped if value.node.guarded or self._would_lose_error(value)
-        ]
+        self.awaited = [value for value in self.dropped if value.node.guarded or self._would_lose_error(value)]
         return True
 
     def _would_lose_error(self, value: Value) -> bool:
@@ -172,9 +170,7 @@ class _Proposal:
         olds = [value for value in node.outputs if value in self.mapping]
         news = [self.mapping[value] for value in olds]
         heir = news[0].node
-        is_alone = len(self.old) == 1 or sum(value.node is heir for value in self.mapping.values()) == len(
-            news
-        )
+        is_alone = len(self.old) == 1 or sum(value.node is heir for value in self.mapping.values()) == len(news)
         if not heir.attached and heir.outputs == news and is_alone:
             return heir
         if node.pinned:
@@ -228,9 +224,7 @@ class _Proposal:
             assert heir is not None
             graph.take_name(heir, node)
         if node.followers and not node.has_consumers:
-            news = [
-                graph.anchor(self.mapping[value], self.old) for value in node.outputs if value in self.mapping
-            ]
+            news = [graph.anchor(self.mapping[value], self.old) for value in node.outputs if value in self.mapping]
             graph.move_followers(node, news)
             if any(follower.position < new.position for new in news for follower in new.followers):
                 graph.order()

@@ -27,8 +27,7 @@ def apply_rules(graph: Graph, context: Context, stage: str) -> None:
     allowed = [
         rule
         for rule in context.rules
-        if (rule.numerics is not FINITE or context.fast_math)
-        and (rule.keeps_gradients or not context.keeps_gradients)
+        if (rule.numerics is not FINITE or context.fast_math) and (rule.keeps_gradients or not context.keeps_gradients)
     ]
     own = tuple(rule for rule in allowed if rule.stage == stage)
     # Fusion comes last, so it does not reopen the algebra.

@@ -42,9 +42,7 @@ def erase_unused(graph: Graph, nodes: Iterable[Node], covered: Collection[Node] 
 def _can_step_aside(node: Node) -> bool:
     if node.op == "Identity" and node.inputs[0].op in SWITCHES:  # It selects a branch.
         return False
-    if any(
-        follower.op in MERGES for follower in node.followers
-    ):  # A Merge treats its controls unlike others.
+    if any(follower.op in MERGES for follower in node.followers):  # A Merge treats its controls unlike others.
         return False
     before, after = len(node.inputs) + len(node.controls), len(node.followers)
     return before * after <= max(_MAX_NEW_EDGES, before + after)

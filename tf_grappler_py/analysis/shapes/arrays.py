@@ -20,9 +20,7 @@ def scalar(node: Node) -> Shape:
     return ()
 
 
-@shape_of(
-    "Fill", "RandomStandardNormal", "RandomUniform", "RandomUniformInt", "TruncatedNormal", any_rank=True
-)
+@shape_of("Fill", "RandomStandardNormal", "RandomUniform", "RandomUniformInt", "TruncatedNormal", any_rank=True)
 @shape_of("StatelessRandomNormalV2", "StatelessRandomUniformV2", "StridedSliceGrad", any_rank=True)
 def spelt_by_first_input(node: Node) -> Shape:
     return as_shape(node.inputs[0])

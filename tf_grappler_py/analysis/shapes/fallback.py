@@ -55,9 +55,7 @@ def _answer(question: _Question) -> list[StaticShape]:
         except (ValueError, TypeError, tf.errors.OpError):
             return []
     shapes = [output.shape for output in outputs]
-    return [
-        StaticShape(None if s.rank is None else tuple([-1 if d is None else d for d in s])) for s in shapes
-    ]
+    return [StaticShape(None if s.rank is None else tuple([-1 if d is None else d for d in s])) for s in shapes]
 
 
 def _stand_in(node: Node, index: int) -> tf.Tensor:

@@ -22,9 +22,7 @@ def _elements(value: Value) -> Items:
 def _fitting(items: Any, node: Node) -> Items:
     """Forget the numbers that the kernel would wrap around."""
     dtype = node.output.dtype
-    return tuple(
-        [None if type(item) is int and not dtype.min <= item <= dtype.max else item for item in items]
-    )
+    return tuple([None if type(item) is int and not dtype.min <= item <= dtype.max else item for item in items])
 
 
 def _is_size(item: Dim | None) -> bool:
@@ -56,9 +54,7 @@ def same_elements(node: Node) -> Items | None:
 @items_of("Pack", "ConcatV2")
 def joined(node: Node) -> Items:
     parts = node.inputs if node.op == "Pack" else node.inputs[:-1]
-    return tuple(
-        [item for part in parts for item in (_elements(part) if part.rank else part.items or (None,))]
-    )
+    return tuple([item for part in parts for item in (_elements(part) if part.rank else part.items or (None,))])
 
 
 @items_of("Unpack")

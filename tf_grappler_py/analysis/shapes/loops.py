@@ -41,5 +41,5 @@ def widen(varying: Varying, guessed: Facts, after: Facts) -> bool:
         varying.add("items")
     if handle is None or handle != after[2]:
         varying.add("handle")
-    claimed = {"rank": shape, "items": items, "handle": handle}
-    return any(claimed.get(part, True) is not None for part in varying - before)  # type: ignore[call-overload]
+    claimed: dict[int | str, object] = {"rank": shape, "items": items, "handle": handle}
+    return any(claimed.get(part, True) is not None for part in varying - before)

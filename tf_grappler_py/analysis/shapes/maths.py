@@ -46,9 +46,7 @@ def reduction(node: Node) -> Any:
     if axes is None:
         return unknown_dims(len(shape)) if keeps else NotImplemented
     reduced = {axis_of(axis, len(shape)) for axis in axes}
-    return tuple(
-        [1 if axis in reduced else d for axis, d in enumerate(shape) if keeps or axis not in reduced]
-    )
+    return tuple([1 if axis in reduced else d for axis, d in enumerate(shape) if keeps or axis not in reduced])
 
 
 @shape_of("MatMul", "_FusedMatMul")

@@ -74,7 +74,7 @@ def bias_gradient(node: Node) -> Shape:
 def batch_norm(node: Node) -> list[Shape]:
     shape = dims(node.inputs[0])
     per_channel = (shape[channel_axis(node)],)
-    return [shape, per_channel, per_channel] + ([] if "Grad" in node.op else [per_channel] * 2)
+    return [shape, *[per_channel] * (2 if "Grad" in node.op else 4)]
 
 
 @shape_of("MaxPoolGrad", "LRN", "_MklLayerNorm", any_rank=True)

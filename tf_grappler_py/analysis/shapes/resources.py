@@ -20,9 +20,7 @@ def _element_shape(value: Value) -> Shape:
     return as_shape(value) if value.rank == 1 else None
 
 
-@shape_of(
-    "VarHandleOp", "TensorListFromTensor", "TensorListLength", *_NEW_LISTS, *_GROWN_LISTS, any_rank=True
-)
+@shape_of("VarHandleOp", "TensorListFromTensor", "TensorListLength", *_NEW_LISTS, *_GROWN_LISTS, any_rank=True)
 def scalar(node: Node) -> Shape:
     return ()
 
