@@ -161,7 +161,7 @@ class _Proposal:
             self._hand_over(node, heir)
         erase_unused(graph, [*self.controls, *self.new, *self.old], self.bypassed)
         for node, heir in heirs.items():
-            if heir and heir.attached and not node.attached:
+            if heir and heir.attached and not heir.pinned and not node.attached:
                 graph.take_name(heir, node)
         return self.new
 
