@@ -10,8 +10,17 @@ from tensorflow.core.framework import (
     tensor_pb2,
     tensor_shape_pb2,
     types_pb2,
+    variable_pb2,
 )
-from tensorflow.core.protobuf import config_pb2, device_properties_pb2, rewriter_config_pb2
+from tensorflow.core.protobuf import (
+    config_pb2,
+    device_properties_pb2,
+    fingerprint_pb2,
+    meta_graph_pb2,
+    rewriter_config_pb2,
+    saved_model_pb2,
+    trackable_object_graph_pb2,
+)
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager import core as eager_core
@@ -19,6 +28,8 @@ from tensorflow.python.eager import record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.framework import function_def_to_graph, kernels, op_def_registry, ops
+from tensorflow.python.framework import meta_graph as meta_graph_lib
 from tensorflow.python.ops import handle_data_util, resource_variable_ops
 from tensorflow.python.saved_model import save_context
+from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting
 from tensorflow.python.util import _pywrap_util_port as build_port

@@ -1,0 +1,1 @@
+"""Models on disk: reading, running, rewriting and writing SavedModels and graph files."""
