@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import tensorflow as tf
 from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.analysis.target import has_kernel
 from tf_grappler_py.ir import Attrs, Node, StaticShape, Tensor
-from tf_grappler_py.ir.families import IDENTITIES, RESHAPES
+from tf_grappler_py.ir.families import ELEMENTWISE, IDENTITIES, RESHAPES
 from tf_grappler_py.ir.shape import is_static, size_of
 from tf_grappler_py.ir.tensor import HOST
 from tf_grappler_py.tf_internals import eager_context, eager_core, pywrap_tfe
@@ -33,16 +34,38 @@ def evaluate(node: Node, max_bytes: int) -> list[Tensor] | None:
         return None
     if (view := _as_view(node, inputs)) is not None:
         return [view]
+    if any(tensor.size > _MAX_FILL and tensor.fill is not None for tensor in inputs):
+        return None
     allowed = max(max_bytes, sum(tensor.nbytes for tensor in inputs if tensor.fill is None))
     if sum((size_of(value.shape) or 0) * value.dtype.size for value in node.outputs) > allowed:
-        return None
+        return _as_fill(node, inputs)
+    results = _run(node, inputs)
+    return results if results and sum(tensor.nbytes for tensor in results) <= allowed else None
+
+
+def _run(node: Node, inputs: list[Tensor]) -> list[Tensor] | None:
     if not has_kernel(node.attrs, "CPU"):
         return None
     try:
-        results = [Tensor.from_eager(result) for result in execute(node.attrs, [t.eager for t in inputs])]
+        return [Tensor.from_eager(result) for result in execute(node.attrs, [t.eager for t in inputs])]
     except tf.errors.OpError:
         return None
-    return results if sum(tensor.nbytes for tensor in results) <= allowed else None
+
+
+def _as_fill(node: Node, inputs: list[Tensor]) -> list[Tensor] | None:
+    """An element-wise op on fills is a fill, however large, and one element tells which."""
+    shape = node.output.shape
+    if node.op not in ELEMENTWISE or not is_static(shape) or any(t.fill is None for t in inputs) or may_raise(node):
+        return None
+    results = _run(node, [Tensor.from_array(tensor.fill, tensor.dtype) for tensor in inputs])
+    fill = results and filled(results[0], shape)
+    return [fill] if fill else None
+
+
+def filled(source: Tensor, shape: tuple[int, ...]) -> Tensor | None:
+    """The one element that `source` repeats, in another shape, unless that is too large to keep."""
+    if source.fill is not None and source.dtype is not tf.string and math.prod(shape) <= _MAX_FILL:
+        return Tensor.from_array(np.broadcast_to(source.fill, shape), source.dtype)
 
 
 def _as_view(node: Node, inputs: list[Tensor]) -> Tensor | None:
@@ -53,10 +76,8 @@ def _as_view(node: Node, inputs: list[Tensor]) -> Tensor | None:
         return None
     if node.op in RESHAPES and not may_raise(node):
         return inputs[0].reshaped(shape)
-    if node.op in ("Fill", "BroadcastTo") and not may_raise(node) and np.prod(shape) <= _MAX_FILL:
-        source = inputs[node.op == "Fill"]
-        if source.fill is not None and source.dtype is not tf.string:
-            return Tensor.from_array(np.broadcast_to(source.fill, shape), source.dtype)
+    if node.op in ("Fill", "BroadcastTo") and not may_raise(node):
+        return filled(inputs[node.op == "Fill"], shape)
     return None
 
 
@@ -74,6 +95,8 @@ def execute(attrs: Attrs, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
 def _eager_attr(value: Any) -> Any:
     if isinstance(value, StaticShape):
         return value.dims and list(value.dims)
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
     if isinstance(value, tuple):
         return list(map(_eager_attr, value))
     return value.as_datatype_enum if isinstance(value, tf.DType) else value
