@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -44,15 +44,27 @@ def optimize_graph_def(graph: Any, fetches: Any = (), feeds: Any = (), **options
 
 def as_item(graph: Any, fetches: Any = (), feeds: Any = ()) -> Item:
     if isinstance(graph, Item):
+        if _names(fetches) or _names(feeds):
+            raise InvalidGraphError("an Item has its own fetches and feeds, so give none beside it")
         return graph
     if isinstance(graph, tf.Graph):
         graph = graph.as_graph_def()
     if not isinstance(graph, graph_pb2.GraphDef):
         raise InvalidGraphError(f"expected a GraphDef, a tf.Graph or an Item, not {type(graph).__name__}")
-    fed = dict(zip(_names(feeds), feeds.values())) if isinstance(feeds, Mapping) else _names(feeds)
+    fed = dict(zip(_names(list(feeds)), feeds.values())) if isinstance(feeds, Mapping) else _names(feeds)
     return Item(graph, _names(fetches), fed)
 
 
 def _names(given: Any) -> list[str]:
-    several = given if isinstance(given, Iterable) and not isinstance(given, str | tf.Tensor) else [given]
-    return [each if isinstance(each, str) else each.name for each in several if each is not None]
+    """From one name, tensor or operation, or from any nest of them, as a session takes."""
+    if isinstance(given, Set):
+        return sorted(_names(list(given)))
+    several = tf.nest.flatten(list(given) if isinstance(given, Iterator) else given)
+    return [_name(each) for each in several if each is not None]
+
+
+def _name(given: Any) -> str:
+    name = getattr(given, "name", given)
+    if not isinstance(name, str):
+        raise InvalidGraphError(f"a fetch or feed must be a tensor, an operation or a name, not {given!r}")
+    return name

@@ -21,7 +21,7 @@ from tf_grappler_py.errors import DeadlineError, InvalidGraphError, PassError
 from tf_grappler_py.ir import Graph, Tensor
 from tf_grappler_py.ir.library import called_names
 from tf_grappler_py.options import Options, RewriterConfig
-from tf_grappler_py.passes.declare import Pass
+from tf_grappler_py.passes.declare import Pass, registered_passes
 from tf_grappler_py.plan import Plan
 from tf_grappler_py.report import PassRun, Report
 from tf_grappler_py.rewrite import Context
@@ -96,20 +96,24 @@ class Optimizer:
         """Run the plan on one graph. `fields` are those of its `Context`."""
         context = dataclasses.replace(self._context, memory={}, **fields)
         config = self.options.rewriter
-        seal_mutable_buffers(graph)
+        seal_mutable_buffers(graph, self.library)
         if self._dumps:
             self._dumps.write(graph, "original")
         finished_at: dict[str, int] = {}
         edges = graph.count_edges()
-        for number, passes in enumerate(self.plan.rounds(), start=1):
-            is_small = len(graph) < self.plan.min_nodes
+        rounds, size = self.plan.rounds(), len(graph)
+        for number, passes in enumerate(rounds, start=1):
+            # The passes that come last belong to the first iteration, so they run if that did.
+            is_small = (size if number == len(rounds) else len(graph)) < self.plan.min_nodes
             if is_small and number == 1 and graph.done is None:
                 self.report.note(f"{graph.name} has fewer than min_graph_nodes ({self.plan.min_nodes}) nodes.")
             for each in passes:
                 if (is_small and each.name not in self.plan.requested) or (only and each.name not in only):
                     continue
                 context.check_deadline()
-                run = self._run_pass(each, graph, context, edges, is_idle=finished_at.get(each.name) == graph.clock)
+                # A built-in pass has nothing to add to its own result.
+                is_idle = finished_at.get(each.name) == graph.clock and each.name not in registered_passes
+                run = self._run_pass(each, graph, context, edges, is_idle)
                 finished_at[each.name], edges = graph.clock, run.edges_after
                 if self._dumps and run.changed:
                     self._dumps.write(graph, f"iteration_{number}_{each.name}")
@@ -143,7 +147,7 @@ class Optimizer:
 
     def _simplify(self, body: Graph, context: Context) -> None:
         inner = dataclasses.replace(context, memory={}, item=None, frozen={}, aggressive=False)
-        seal_mutable_buffers(body)
+        seal_mutable_buffers(body, self.library)
         for each in self.plan.passes:
             if each.name in _BASIC:
                 each.run(body, inner)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tf_grappler_py.errors import OptionError, suggestion
+from tf_grappler_py.errors import OptionError, PassError, suggestion
 from tf_grappler_py.ir.attrs import decode_attr
 from tf_grappler_py.options import Options, RewriterConfig
 from tf_grappler_py.passes import builtin_passes
@@ -42,6 +42,8 @@ _REQUESTED = {
     "freeze": lambda options: options.freeze,
     "auto_mixed_precision": lambda options: options.precision != "float32",
 }
+# What Grappler does within a pass, and we do after all others. Naming the pass names these too.
+_PARTS = {"dependency": ("control_reduction",)}
 _DEFAULT_MIN_NODES = 4
 
 
@@ -66,7 +68,8 @@ class Plan:
         passes = [] if config.disable_meta_optimizer else _configured_passes(options)
         for name in set(requested) - {each.name for each in passes}:
             passes.insert(0 if name == "freeze" else len(passes), builtin[name])
-        passes = [each for each in passes if each.name not in options.disable]
+        disabled = {*options.disable, *(part for name in options.disable for part in _PARTS.get(name, ()))}
+        passes = [each for each in passes if each.name not in disabled]
         stages = {each.name for each in passes}
         return cls(
             passes=tuple(passes),
@@ -100,13 +103,17 @@ def _configured_passes(options: Options) -> list[Pass]:
 
     def resolve(name: str, prefers_registered: bool) -> Pass:
         if name in registered_passes and (prefers_registered or name not in builtin):
-            return Pass(name, registered_passes[name](parameters.get(name, {}), options.config))
+            try:
+                return Pass(name, registered_passes[name](parameters.get(name, {}), options.config))
+            except Exception as error:
+                raise PassError(f"pass {name} could not be initialized: {error!r}") from error
         if name not in builtin:
             raise OptionError(f"there is no pass named {name!r}.{suggestion(name, [*builtin, *registered_passes])}")
         return builtin[name]
 
     if config.optimizers:
-        passes = [resolve(name, prefers_registered=False) for name in config.optimizers]
+        parts = [part for name in config.optimizers for part in _PARTS.get(name, ()) if part not in config.optimizers]
+        passes = [resolve(name, prefers_registered=False) for name in (*config.optimizers, *dict.fromkeys(parts))]
     else:
         passes = [builtin[name] for name in ORDER if name in builtin and builtin[name].is_enabled(options)]
     listed = set(config.optimizers) - builtin.keys()

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from tf_grappler_py.ir import Graph, Node
+import tensorflow as tf
+
+from tf_grappler_py.analysis.effects import function_holds
+from tf_grappler_py.ir import Graph, Library, Node, Value
 from tf_grappler_py.ir.families import VIEWS
 from tf_grappler_py.ir.ops import IN_PLACE
+from tf_grappler_py.ir.traversal import fan_in
 
 
-def seal_mutable_buffers(graph: Graph) -> None:
+def seal_mutable_buffers(graph: Graph, library: Library) -> None:
     """Seal the readers of reference variables, and the makers and readers of what an in-place op overwrites."""
-    sources = [node for node in graph.nodes.values() if node.attrs.has_ref_outputs]
-    for node in graph.find(IN_PLACE):
-        sources += [node, *_buffer_owners(node)]
+    special = [node for node in graph.nodes.values() if not node.attrs.pure]
+    sources = [node for node in special if node.attrs.has_ref_outputs]
+    if sources and graph.done is None and not _writes_references(graph):
+        for node in sources:  # Only the type of what these read is special.
+            for each in (node, *node.consumers()):
+                each.sealed = True
+        sources = []
+    for node in special:
+        if _overwrites_inputs(node, library):
+            targets = node.inputs[:1] if node.op in IN_PLACE else node.inputs
+            sources += [node, *_buffer_owners([value for value in targets if value.dtype is not tf.resource])]
     seen, stack = set(sources), sources
     while stack:
         node = stack.pop()
@@ -23,8 +35,28 @@ def seal_mutable_buffers(graph: Graph) -> None:
                 stack.append(user)
 
 
-def _buffer_owners(node: Node) -> list[Node]:
-    owners = [node.inputs[0].node]
-    while owners[-1].op in VIEWS and owners[-1].inputs[0].node not in owners:
-        owners.append(owners[-1].inputs[0].node)
+def _writes_references(graph: Graph) -> bool:
+    needed = fan_in(node for node in graph.nodes.values() if node.pinned)
+    return any(
+        not node.attrs.info or any(arg.is_ref for arg in node.attrs.info.inputs) for node in needed if node.inputs
+    )
+
+
+def _overwrites_inputs(node: Node, library: Library) -> bool:
+    if node.attrs.functions:
+        return any(function_holds(_overwrites_inputs, name, library, unsure=False) for name in node.attrs.functions)
+    return node.op in IN_PLACE
+
+
+def _buffer_owners(values: list[Value]) -> dict[Node, None]:
+    owners: dict[Node, None] = {}
+    stack = [value.node for value in values]
+    while stack:
+        node = stack.pop()
+        if node not in owners:
+            owners[node] = None
+            if node.op in VIEWS:
+                stack += [
+                    value.node for value in (node.inputs if node.op in ("IdentityN", "Merge") else node.inputs[:1])
+                ]
     return owners

@@ -113,7 +113,7 @@ class Attrs(dict[str, Any]):
     @cached_property
     def key(self) -> Hashable:
         """Equal for nodes that compute the same from the same inputs."""
-        if self.op == "Const" and len(self) == 2:
+        if self.op == "Const" and (len(self) == 2 or len(self.keys() - ANNOTATIONS) == 2):
             return self["value"].fingerprint
         kept = sorted(name for name in self if name not in ANNOTATIONS)
         return self.op + repr([(name, _comparable(self[name])) for name in kept])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tf_grappler_py.errors import InvalidGraphError, suggestion
 from tf_grappler_py.ir.attrs import Attrs, decode_attr, decode_shape
@@ -17,6 +18,8 @@ from tf_grappler_py.tf_internals import function_pb2, node_def_pb2
 
 _SHARED_CONSTANT_SIZE = 64  # Larger constants are referenced in place, never encoded to look for a twin.
 _MAX_PORT = 1 << 16
+_READ_FIELDS = ("name", "op", "input", "device")
+_OTHER_FIELDS = ("experimental_debug_info", "experimental_type")
 
 
 class Decoder:
@@ -88,7 +91,9 @@ class Decoder:
                 raise InvalidGraphError(f"constant {proto.name!r} has no value")
             dims = proto.attr["value"].tensor.tensor_shape.dim
             if dims and math.prod([d.size for d in dims]) > _SHARED_CONSTANT_SIZE:
-                return Attrs("Const", {name: decode_attr(value) for name, value in proto.attr.items()})
+                stated = {name: decode_attr(value) for name, value in proto.attr.items()}
+                is_plain = not (UnknownFieldSet(proto) or any(map(proto.HasField, _OTHER_FIELDS)))
+                return Attrs("Const", stated, b"" if is_plain else _without(proto, "attr", *_READ_FIELDS))
         rest = node_def_pb2.NodeDef()
         rest.CopyFrom(proto)
         rest.name = rest.device = ""
@@ -104,6 +109,14 @@ class Decoder:
             if not attrs.tensors:
                 attrs.wire = wire
         return attrs
+
+
+def _without(proto: node_def_pb2.NodeDef, *fields: str) -> bytes:
+    rest = node_def_pb2.NodeDef()
+    rest.CopyFrom(proto)
+    for field in fields:
+        rest.ClearField(field)
+    return rest.SerializeToString(deterministic=True)
 
 
 def _signature_attrs(arg: Any) -> dict[str, Any]:

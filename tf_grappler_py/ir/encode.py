@@ -79,8 +79,7 @@ def _write_arg(arg: op_def_pb2.OpDef.ArgDef, node: Node, name: str) -> None:
 
 
 def _spell_controls(node: Node, renamed: dict[Node, str]) -> list[str]:
-    sources = (control.inputs[0].node if control.op == FEED else control for control in node.controls)
-    return sorted({"^" + renamed.get(source, source.name) for source in sources})
+    return sorted(["^" + renamed.get(control, control.name) for control in node.controls])
 
 
 def _encode_nodes(

@@ -8,7 +8,7 @@ from typing import Any
 
 from tf_grappler_py.ir.attrs import Attrs, constant_attrs, make_attrs
 from tf_grappler_py.ir.node import Node, Value
-from tf_grappler_py.ir.ops import ARG, DONE, FRAME_OPS, RESULT, SWITCHES
+from tf_grappler_py.ir.ops import ARG, DONE, FRAME_OPS, NEED_ANCHORS, RESULT
 from tf_grappler_py.ir.tensor import Tensor
 from tf_grappler_py.ir.traversal import topological_order
 
@@ -49,6 +49,11 @@ class Graph:
             self._order = [node for node in self._order if node.attached]
         self._order_has_gaps = False
         return self._order
+
+    def sort(self) -> list[Node]:
+        """The order, worked out anew, so that each node's position is its index."""
+        self._order = None
+        return self.order()
 
     def unique_name(self, wanted: str) -> str:
         name = wanted
@@ -221,7 +226,7 @@ class Graph:
 
     def anchor(self, value: Value, avoid: Container[Node] = ()) -> Node:
         """A node to wait for `value` on. A control edge from a Switch itself would select no branch."""
-        if value.op not in SWITCHES:
+        if value.op not in NEED_ANCHORS:
             return value.node
         for user in value.uses:
             if user.op == "Identity" and not user.controls and not user.pinned and user not in avoid:

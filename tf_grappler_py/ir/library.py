@@ -211,10 +211,14 @@ class Export:
         self.names: dict[str, str] = {}
         self.protos: dict[str, function_pb2.FunctionDef] = {}
         kept = {*keep_names, *library.gradients, *library.gradients.values()}
+        unwritten = {function.name for function in functions}
         for function in functions:
+            references = function.references()
+            kept |= unwritten.intersection(references)  # On a cycle of calls, a name is needed before its content.
+            unwritten.remove(function.name)
             if any(key in function.attrs for key in _PARTNER_ATTRS):
                 kept.add(function.name)
-            if function.proto and not function.is_changed and self.names.keys().isdisjoint(function.references()):
+            if function.proto and not function.is_changed and self.names.keys().isdisjoint(references):
                 self.protos[function.name] = function.proto
             elif function.body is not None:
                 self._add(function, rename=function.name not in kept)

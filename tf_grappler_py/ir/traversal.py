@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from tf_grappler_py.errors import InvalidGraphError
 from tf_grappler_py.ir.node import Node
@@ -67,6 +67,18 @@ def fan_in(roots: Iterable[Node], senders: dict[str, Node] | None = None) -> dic
                 reached[before] = None
                 stack.append(before)
     return reached
+
+
+def roots_served(order: Sequence[Node], roots: Sequence[Node]) -> dict[Node, int]:
+    """For each node, a bit for each of `roots` that depends on it. Back edges are not followed."""
+    served = dict.fromkeys(order, 0) | {root: 1 << index for index, root in enumerate(roots)}
+    for node in reversed(order):
+        bits = served[node]
+        for value in node.inputs:
+            served[value.node] |= bits
+        for control in node.controls:
+            served[control] |= bits
+    return served
 
 
 def depends_on(nodes: Iterable[Node], targets: Collection[Node]) -> bool:

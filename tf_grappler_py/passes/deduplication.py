@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import tensorflow as tf
 
-from tf_grappler_py.analysis.effects import has_effect
+from tf_grappler_py.analysis.effects import function_holds, has_effect
 from tf_grappler_py.ir import Graph, Library, Node
 from tf_grappler_py.ir.ops import READS
 from tf_grappler_py.options import Options, RewriterConfig
@@ -33,6 +33,8 @@ def common_subgraph_elimination(graph: Graph, context: Context) -> None:
     for node in graph.order():
         if node.sealed or not (node.attrs.pure or _is_repeatable(node, library, nothing_is_written)):
             continue
+        if node.op == "Const" and not node.output.dtype.is_numpy_compatible:
+            continue
         twin = first.setdefault(_key(node), node)
         if twin is not node and node.op == "Const" and twin.attrs.key != node.attrs.key:
             twin = first.setdefault((node.attrs.key, node.device, frozenset(node.controls)), node)
@@ -46,7 +48,13 @@ def _is_repeatable(node: Node, library: Library, nothing_is_written: bool) -> bo
         return nothing_is_written
     if not node.attrs.functions or has_effect(node, library):
         return False
-    return nothing_is_written or all(value.dtype is not tf.resource for value in node.inputs)
+    if nothing_is_written:
+        return True
+    return not any(function_holds(_reads_state, name, library) for name in node.attrs.functions)
+
+
+def _reads_state(node: Node, library: Library) -> bool:
+    return node.op in READS or any(function_holds(_reads_state, name, library) for name in node.attrs.functions)
 
 
 def _key(node: Node) -> Hashable:

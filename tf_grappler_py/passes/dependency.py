@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from tf_grappler_py.ir import Graph, Node
-from tf_grappler_py.ir.ops import ARG, MERGES, READS, SWITCHES
-from tf_grappler_py.ir.traversal import fan_in, topological_order
+from tf_grappler_py.ir.ops import ARG, MERGES, NEED_ANCHORS, PLACEHOLDERS, READS
+from tf_grappler_py.ir.traversal import fan_in
 from tf_grappler_py.passes.declare import When, graph_pass
 from tf_grappler_py.passes.pruning import bypass_identities, prune
 from tf_grappler_py.rewrite import Context
 from tf_grappler_py.rewrite.erase import erase_unused
 
 _SOURCES = frozenset({"Const", "NoOp", "VarHandleOp", ARG})
+# These may run, or be fed, though what comes before them did not.
+_BREAK_PATHS = MERGES | PLACEHOLDERS | {"ControlTrigger"}
 _WINDOW = 4096  # How many nodes with followers are told apart at once, which bounds the bit sets.
 _MIN_BUNDLE = 2
 
@@ -67,9 +69,11 @@ def _bypass_no_op(node: Node, graph: Graph) -> None:
 
 def _drop_repeats(node: Node, graph: Graph) -> None:
     """A control edge beside a data edge says nothing more."""
-    if node.op not in SWITCHES and len(node.outputs) == 1 and not node.attrs.functions:
-        for follower in [user for user in node.output.uses if user in node.followers and user.op not in MERGES]:
-            graph.remove_control(follower, node)
+    if node.op not in NEED_ANCHORS and len(node.outputs) == 1 and not node.attrs.functions:
+        for follower in [user for user in node.output.uses if user in node.followers]:
+            # A Merge does not wait for each input, nor does a function that the runtime inlines.
+            if follower.op not in MERGES and not follower.attrs.functions:
+                graph.remove_control(follower, node)
 
 
 def _free_constants(graph: Graph) -> None:
@@ -89,7 +93,7 @@ def control_reduction(graph: Graph, context: Context) -> None:
 
     It comes last because rewrites keep the order that control edges state, and not all that data edges imply.
     """
-    order = topological_order(graph.nodes.values())  # Sorted anew, so that positions are indices.
+    order = graph.sort()
     awaited = [node for node in order if node.followers]
     for start in range(0, len(awaited), _WINDOW):
         context.check_deadline()
@@ -104,7 +108,7 @@ def _drop_implied_edges(graph: Graph, order: list[Node], awaited: list[Node]) ->
     last = max(follower.position for node in awaited for follower in [node, *node.followers])
     finished: dict[Node, int] = {}  # Which of `awaited` have surely ended before a node starts.
     for node in order[first : min(last + 1, first + 8 * _WINDOW)]:
-        if node.op in MERGES:
+        if node.op in _BREAK_PATHS:
             continue
         implied = 0
         for value in node.inputs:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import tensorflow as tf
 
-from tf_grappler_py.analysis.effects import has_effect
+from tf_grappler_py.analysis.effects import has_effect, is_written
 from tf_grappler_py.analysis.exemptions import is_compiled
 from tf_grappler_py.ir import Function, Graph, Library, Node, Value, make_attrs
 from tf_grappler_py.ir.ops import ARG, DONE, FEED, PLACEHOLDERS, RESULT
@@ -44,11 +44,16 @@ def inline(
     by_name = {node.name: twin for node, twin in twins.items()}
     for twin in twins.values():
         _adopt(graph, twin, call, by_name)
-        if ready and not twin.inputs and (graph.has_frames or twin.op != "Const"):
-            graph.add_controls(twin, ready)
+    if ready:
+        _hold_back(graph, twins.values(), ready, [bound[arg.output].node for arg in body.args])
     effects = [twin for twin in twins.values() if not twin.attrs.pure and has_effect(twin, library)]
+    effects += [twins[node] for node in body.done.controls if node.attrs.pure]  # They are there for their errors.
+    if ordered and graph.done is None and len(body.results) > 1:  # A write may rely on any result to come after these.
+        effects += [
+            twin for twin in twins.values() if not twin.attrs.pure and _reads_written_resource(twin, graph, library)
+        ]
     finished = list(dict.fromkeys([*(twins[node] for node in body.done.controls if node in twins), *effects]))
-    last_effects = _joined(graph, effects, scope)
+    last_effects = _joined(graph, list(dict.fromkeys(effects)), scope)
     results = []
     for result in body.results:
         waits = [*last_effects, *ready, *(twins[node] for node in result.controls if node in twins)]
@@ -65,8 +70,22 @@ def _gate(graph: Graph, call: Node, ordered: bool) -> list[Node]:
     if graph.has_frames:
         waits += [graph.anchor(value) for value in call.inputs]
     elif ordered and graph.done is None:  # In a function, control edges already state the order of effects.
-        waits += [value.node for value in call.inputs if value.op not in _SOURCES or value.node.controls]
+        waits += [graph.anchor(value) for value in call.inputs if value.op not in _SOURCES or value.node.controls]
     return _joined(graph, list(dict.fromkeys(waits)), call.name)
+
+
+def _hold_back(graph: Graph, twins: Iterable[Node], ready: list[Node], args: list[Node]) -> None:
+    """Make the body wait for `ready`, as its arguments do. Outside frames, constants need not."""
+    waiting = set(args)
+    for twin in twins:
+        if twin.op != "Const" or graph.has_frames:
+            if waiting.isdisjoint(twin.predecessors()):
+                graph.add_controls(twin, ready)
+            waiting.add(twin)
+
+
+def _reads_written_resource(node: Node, graph: Graph, library: Library) -> bool:
+    return any(value.dtype is tf.resource and is_written(value, graph, library) for value in node.inputs)
 
 
 def _joined(graph: Graph, nodes: list[Node], scope: str) -> list[Node]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from tf_grappler_py.analysis.effects import has_effect
 from tf_grappler_py.ir import Graph, Node
 from tf_grappler_py.ir.families import GRADIENT_BARRIERS
-from tf_grappler_py.ir.ops import MERGES, SWITCHES
+from tf_grappler_py.ir.ops import MERGES, NEED_ANCHORS
 from tf_grappler_py.ir.traversal import fan_in
 from tf_grappler_py.passes.declare import graph_pass
+from tf_grappler_py.passes.specialization import replace_node
 from tf_grappler_py.rewrite import Context
 
 
@@ -40,13 +41,15 @@ def bypass_identities(graph: Graph, context: Context) -> None:
             continue
         if _can_bypass(node, graph):
             _bypass(node, graph)
+        elif len(node.inputs) > 1 and node.has_consumers and not all(value.uses for value in node.outputs):
+            _drop_unused_lanes(node, graph)
 
 
 def _can_bypass(node: Node, graph: Graph) -> bool:
     if node.device and any(value.node.device not in ("", node.device) for value in node.inputs):
         return False  # It marks a copy to another device.
-    if node.followers and any(value.op in SWITCHES for value in node.inputs):
-        return False  # It selects a branch.
+    if node.followers and any(value.op in NEED_ANCHORS for value in node.inputs):
+        return False
     if len(node.inputs) > 1 and (graph.has_frames or not _are_lanes_independent(node)):
         return False
     if not node.controls:
@@ -60,6 +63,16 @@ def _can_bypass(node: Node, graph: Graph) -> bool:
 def _are_lanes_independent(node: Node) -> bool:
     """An IdentityN makes each output wait for every input, unless it merely carries a custom gradient."""
     return "_gradient_op_type" in node.attrs or all(value.const and not value.node.controls for value in node.inputs)
+
+
+def _drop_unused_lanes(node: Node, graph: Graph) -> None:
+    """The other inputs are merely waited for, which the dependency optimizer ends where it means nothing."""
+    used = [value for value in node.outputs if value.uses]
+    inputs = [node.inputs[value.port] for value in used]
+    waits = [graph.anchor(node.inputs[value.port]) for value in node.outputs if not value.uses]
+    op = "IdentityN" if len(used) > 1 else "Identity"
+    narrow = graph.add_op(node.name, op, *inputs, controls=[*node.controls, *waits], device=node.device)
+    replace_node(graph, node, narrow, [value.port for value in used])
 
 
 def _bypass(node: Node, graph: Graph) -> None:

@@ -8,19 +8,21 @@ from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.analysis.verify import verify_node
 from tf_grappler_py.ir import Node, Value, make_attrs
 from tf_grappler_py.ir.families import GRADIENT_BARRIERS
-from tf_grappler_py.ir.ops import READS
+from tf_grappler_py.ir.ops import ARG, FEED, PLACEHOLDERS, READS
 from tf_grappler_py.ir.shape import contradict, refine
 from tf_grappler_py.ir.traversal import depends_on
 from tf_grappler_py.rewrite.builder import Builder
-from tf_grappler_py.rewrite.erase import erase_unused, is_erasable
+from tf_grappler_py.rewrite.erase import erase_unused
+from tf_grappler_py.rewrite.needs import Needs
 from tf_grappler_py.rewrite.rule import Replacement
 
 _MAX_BYPASSED = 512  # Beyond the root's own inputs. A longer walk means that a rule forgot `b.drop`.
+_CANNOT_FAIL = PLACEHOLDERS - {"PlaceholderWithDefault"} | {ARG, FEED, "Const", "VarHandleOp"}
 
 
-def commit(root: Node, replacement: Replacement, b: Builder) -> list[Node] | None:
+def commit(root: Node, replacement: Replacement, b: Builder, needs: Needs) -> list[Node] | None:
     """Apply a rule's replacement for `root`. Return the new nodes in order, or None if it is refused."""
-    proposal = _Proposal(root, _as_mapping(root, replacement), b)
+    proposal = _Proposal(root, _as_mapping(root, replacement), b, needs)
     return proposal.apply() if proposal.is_safe() else None
 
 
@@ -32,8 +34,8 @@ def _as_mapping(root: Node, replacement: Replacement) -> dict[Value, Value]:
 
 
 class _Proposal:
-    def __init__(self, root: Node, mapping: dict[Value, Value], b: Builder) -> None:
-        self.root, self.b, self.graph = root, b, b.graph
+    def __init__(self, root: Node, mapping: dict[Value, Value], b: Builder, needs: Needs) -> None:
+        self.root, self.b, self.graph, self.needs = root, b, b.graph, needs
         self.mapping = {old: new for old, new in mapping.items() if old is not new}
         self.old = dict.fromkeys([value.node for value in self.mapping])
         self.new: list[Node] = []  # Each after its inputs.
@@ -125,11 +127,10 @@ class _Proposal:
     def _would_lose_error(self, value: Value) -> bool:
         """Whether a dropped value was the only reason to run something that matters."""
         node = value.node
-        if node.pinned or any(leaf.node is node for leaf in self.leaves):
+        if node.op in _CANNOT_FAIL or any(leaf.node is node for leaf in self.leaves):
             return False
-        if any(user not in self.bypassed for output in node.outputs for user in output.uses):
-            return False
-        return bool(node.inputs) or not is_erasable(node)  # `erase_unused` then finds what, if anything.
+        # If it has to be waited for, `erase_unused` finds what before it matters, if anything.
+        return not self.needs.still_runs(node, self.old, self.bypassed)
 
     def _keeps_errors(self) -> bool:
         covered = self.b.covered
@@ -157,6 +158,7 @@ class _Proposal:
         self.controls.update(dict.fromkeys([graph.anchor(value, self.old) for value in self.awaited]))
         heirs = {node: self._heir(node) for node in self.old}
         self._attach()
+        self.needs.inherit(self.new, self.old)
         for node, heir in heirs.items():
             self._hand_over(node, heir)
         erase_unused(graph, [*self.controls, *self.new, *self.old], self.bypassed)

@@ -12,6 +12,7 @@ from tf_grappler_py.report import Rewrite
 from tf_grappler_py.rewrite.builder import Builder, HoldBack
 from tf_grappler_py.rewrite.commit import commit
 from tf_grappler_py.rewrite.context import Context
+from tf_grappler_py.rewrite.needs import Needs
 from tf_grappler_py.rewrite.rule import FINITE, STAGES, Rule
 
 _REACH = 3  # How far downstream of a change a pattern may have its root.
@@ -64,6 +65,7 @@ class _Driver:
     def __init__(self, graph: Graph, context: Context, every_rule: _Index) -> None:
         self.graph, self.context, self.every_rule = graph, context, every_rule
         self.builder = Builder(graph, context)
+        self.needs = Needs(graph)
         self.fired: Counter[str] = Counter()
         self.fuel = _FUEL_PER_NODE * len(graph) + 100
 
@@ -94,7 +96,7 @@ class _Driver:
                 b.dropped, b.covered = [], []
             try:
                 replacement = rule.propose(node, b)
-                made = None if replacement is None else commit(node, replacement, b)
+                made = None if replacement is None else commit(node, replacement, b, self.needs)
             except HoldBack:
                 continue
             except Exception as error:

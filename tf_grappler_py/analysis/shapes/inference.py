@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_grappler_py.analysis.effects import has_effect
+from tf_grappler_py.analysis.effects import orders_effects
 from tf_grappler_py.analysis.shapes import loops
 from tf_grappler_py.analysis.shapes.fallback import ask_tensorflow
 from tf_grappler_py.analysis.shapes.registry import FACTS, HANDLES, ITEMS, NEEDS_RANKS, SHAPES
@@ -92,8 +92,7 @@ class Inference:
         for value in node.inputs:
             if value.node.guarded:
                 return True
-        # A function runs all its effects anyway. A main graph runs only those that a fetch depends on.
-        return not node.attrs.pure and graph.done is None and has_effect(node, self.library)
+        return not node.attrs.pure and orders_effects(node, graph, self.library)
 
     def through(self, function: Function | None, args: Sequence[Value | Facts]) -> list[Facts]:
         """What a function returns for these arguments. Empty if that cannot be told."""
