@@ -137,8 +137,8 @@ def _near_misses(program, arguments):
 def _shared(program, inner):
     graph_def = _copy(program.graph_def)
     for index, (name, dtype) in enumerate(inner.items()):
-        reader = graph_def.node.add(name=f"reader_{index}", op="EnsureShape", input=[name])
-        reader.attr["T"].type, reader.attr["shape"].shape.unknown_rank = dtype.as_datatype_enum, True
+        reader = graph_def.node.add(name=f"reader_{index}", op="DeepCopy", input=[name])
+        reader.attr["T"].type = dtype.as_datatype_enum
     return program.changed(graph_def=graph_def, fetches=program.fetches + [f"reader_{i}:0" for i in range(len(inner))])
 
 
