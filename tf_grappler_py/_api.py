@@ -1,6 +1,7 @@
 """The public names."""
 
 from tf_grappler_py.analysis.target import Device
+from tf_grappler_py.decorator import optimize
 from tf_grappler_py.errors import DeadlineError, GrapplerError, InvalidGraphError, OptionError, PassError
 from tf_grappler_py.graph_defs import optimize_graph_def
 from tf_grappler_py.item import Item
@@ -20,6 +21,7 @@ __all__ = [
     "OptionError",
     "PassError",
     "Report",
+    "optimize",
     "optimize_graph_def",
     "register_pass",
     "rule",

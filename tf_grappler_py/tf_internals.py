@@ -12,6 +12,7 @@ from tensorflow.core.framework import (
     types_pb2,
     variable_pb2,
 )
+from tensorflow.core.function.polymorphism.function_cache import FunctionCache
 from tensorflow.core.protobuf import (
     config_pb2,
     device_properties_pb2,
@@ -27,9 +28,10 @@ from tensorflow.python.eager import core as eager_core
 from tensorflow.python.eager import record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
-from tensorflow.python.framework import function_def_to_graph, kernels, op_def_registry, ops
+from tensorflow.python.framework import kernels, op_def_registry, ops
 from tensorflow.python.framework import meta_graph as meta_graph_lib
-from tensorflow.python.ops import handle_data_util, resource_variable_ops
+from tensorflow.python.framework.func_graph import FuncGraph
+from tensorflow.python.ops import gradients_util, handle_data_util, resource_variable_ops
 from tensorflow.python.saved_model import save_context
 from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting
 from tensorflow.python.util import _pywrap_util_port as build_port

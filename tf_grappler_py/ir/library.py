@@ -114,9 +114,12 @@ class Library:
 
     def get(self, name: str) -> Function | None:
         if name not in self._functions:
-            proto = self._protos.get(name) or (self._load(name) if self._load and name else None)
+            proto = self.get_proto(name)
             self._functions[name] = proto and Function(self, name, proto)
         return self._functions[name]
+
+    def get_proto(self, name: str) -> Any:
+        return self._protos.get(name) or (self._load(name) if self._load and name else None)
 
     def __iter__(self) -> Iterator[Function]:
         return filter(None, map(self.get, list(self._protos | self._functions)))

@@ -1,0 +1,1 @@
+"""Takes traced functions from the eager runtime, and runs their optimized forms in it."""

@@ -1,0 +1,69 @@
+"""Runs the optimizer on a traced function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tf_grappler_py.analysis.shapes import Inference
+from tf_grappler_py.analysis.target import Target
+from tf_grappler_py.errors import DeadlineError
+from tf_grappler_py.ir import Function, Graph, Library, Node, Tensor
+from tf_grappler_py.ir.library import called_names
+from tf_grappler_py.options import Options
+from tf_grappler_py.pipeline import Optimizer, paused_collector
+from tf_grappler_py.report import Report
+from tf_grappler_py.runtime.program import Program, runtime_library
+from tf_grappler_py.tf_internals import ops
+
+
+class Draft:
+    """A private copy of a trace's body and functions, on its way to becoming a `Program`."""
+
+    def __init__(self, concrete: Any) -> None:
+        self.concrete = concrete
+        self.library: Library = runtime_library()
+        name = concrete.name.decode()
+        self.function = Function(self.library, name, self.library.get_proto(name))
+        with paused_collector():
+            self.body: Graph | None = self.function.body
+        self.explicit = len(concrete.inputs) - len(concrete.captured_inputs)
+        self.report = Report()
+
+    def nodes(self) -> list[Node]:
+        """Those of the body and of every function that it reaches."""
+        assert self.body is not None
+        own = list(self.body.nodes.values())
+        bodies = [function.body for function in self.library.reachable(called_names(own))]
+        return own + [node for body in bodies if body is not None for node in body.nodes.values()]
+
+    def optimize(self, options: Options, frozen: Mapping[int, tf.Tensor], differentiable: bool = False) -> None:
+        """`frozen` has the values of captured variables, by their position among the captures."""
+        assert self.body is not None
+        self.target = Target.of(options.devices, differentiable if options.portable is None else options.portable)
+        self.shapes = Inference(self.library)
+        optimizer = Optimizer(options, self.target, self.shapes)
+        self.report = optimizer.report
+        captures = self.body.args[self.explicit :]
+        values = {captures[index].name: Tensor.from_eager(value) for index, value in frozen.items()}
+        if not differentiable:  # A tape may watch a captured tensor.
+            self._bind_captured_tensors(captures)
+        try:
+            optimizer.run(self.body, keeps_gradients=differentiable, frozen=values)
+        except DeadlineError as error:
+            self.report.note(f"Stopped early, at the last good graph: {error}.")
+
+    def _bind_captured_tensors(self, captures: list[Node]) -> None:
+        assert self.body is not None
+        for arg, tensor in zip(captures, self.concrete._captured_inputs):
+            if callable(tensor):
+                break  # It is computed at each call, as are all that follow.
+            if isinstance(tensor, ops.EagerTensor) and tensor.dtype not in (tf.resource, tf.variant):
+                self.body.replace_uses(arg.output, self.body.add_constant(arg.name, Tensor.from_eager(tensor)))
+
+    def finish(self) -> Program:
+        assert self.body is not None
+        with paused_collector():
+            return Program(self.body, self.function, self.library, self.explicit, self.target)

@@ -1,0 +1,65 @@
+"""The short path from Python to the runtime, with built-in Grappler off."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tf_grappler_py.runtime.program import Program
+from tf_grappler_py.tf_internals import config_pb2, eager_context, eager_core, pywrap_tfe
+
+
+@functools.lru_cache(maxsize=8)
+def _without_grappler(config: bytes) -> bytes:
+    """A call's config replaces the context's, soft placement included, so it starts as a copy of that."""
+    proto = config_pb2.ConfigProto.FromString(config)
+    proto.graph_options.rewrite_options.disable_meta_optimizer = True
+    return proto.SerializeToString(deterministic=True)
+
+
+@contextlib.contextmanager
+def builtin_grappler_off() -> Iterator[None]:
+    """For the functions that this thread calls eagerly."""
+    context = eager_context.context()
+    before = context.function_call_options
+    config = config_pb2.ConfigProto.FromString(_without_grappler(before.config_proto_serialized))
+    context.function_call_options = eager_context.FunctionCallOptions(before.executor_type, config)
+    try:
+        yield
+    finally:
+        context.function_call_options = before
+
+
+class Launcher:
+    """Runs a program on flat inputs.
+
+    An `inline` one goes through a call op, which the runtime executes on the calling thread, op after op.
+    That saves two thread switches a call. The other way, independent ops run in parallel, on any devices.
+    """
+
+    def __init__(self, program: Program, inline: bool, executor: str = "") -> None:
+        self.program = program
+        self.inline = inline
+        self._context = eager_context.context()
+        options = self._context.function_call_options
+        self._op = "StatefulPartitionedCall" if inline else program.name
+        self._attrs: tuple[Any, ...] = (
+            *("executor_type", executor or options.executor_type or ""),
+            *("config_proto", _without_grappler(options.config_proto_serialized)),
+        )
+        if inline:
+            self._attrs += ("Tin", program.input_types, "Tout", program.output_types, "f", program.name, "config", "")
+        self._outputs = len(program.output_types)
+
+    def __call__(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        context = self._context
+        try:
+            return pywrap_tfe.TFE_Py_Execute(
+                context._handle, context.device_name, self._op, inputs, self._attrs, self._outputs
+            )
+        except eager_core._NotOkStatusException as status:
+            raise eager_core._status_to_exception(status) from None
