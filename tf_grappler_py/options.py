@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
+from tf_grappler_py.analysis.precision_lists import parse_edits
 from tf_grappler_py.errors import OptionError, suggestion
 from tf_grappler_py.tf_internals import config_pb2, rewriter_config_pb2
 
@@ -46,6 +47,7 @@ class Options:
             disable=_several(options.disable),
             devices=None if options.devices is None else _several(options.devices),
             rules=_several(options.rules),
+            precision_lists=parse_edits(options.precision_lists),
             config=_config_proto(options.config),
         )
 
