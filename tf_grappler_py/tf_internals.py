@@ -35,3 +35,4 @@ from tensorflow.python.ops import gradients_util, handle_data_util, resource_var
 from tensorflow.python.saved_model import save_context
 from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting
 from tensorflow.python.util import _pywrap_util_port as build_port
+from tensorflow.python.util import _pywrap_utils as build_utils

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
 
 import tf_grappler_py as grappler
 from tf_grappler_py.agreement import agreement, tolerance_for
@@ -160,7 +161,7 @@ def recurrence(x):
 
 @pytest.mark.parametrize("functional", [True, False])
 def test_a_loop_carries_float32_and_casts_no_weights(functional, monkeypatch):
-    monkeypatch.setattr("tensorflow.python.ops.control_flow_util.ENABLE_CONTROL_FLOW_V2", functional)
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", functional)
     result = Converted(recurrence, X + 4).check(tolerance=1e-3)  # In bfloat16, 4 + 0.002 is 4.
     assert result.types("MatMul") == {"bfloat16"}
     assert len(result.nodes("Cast")) == 2
@@ -177,7 +178,7 @@ def test_live_weights_are_cast_before_the_loop():
 @pytest.mark.parametrize("taken", [True, False])
 @pytest.mark.parametrize("functional", [True, False])
 def test_branches(functional, taken, monkeypatch):
-    monkeypatch.setattr("tensorflow.python.ops.control_flow_util.ENABLE_CONTROL_FLOW_V2", functional)
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", functional)
 
     def fn(x, p):
         w = tf.constant(W)
@@ -203,6 +204,11 @@ def test_training_updates_variables_in_float32(precision):
 IMAGES, FILTER = normal(16, 24, 24, 4) + 2, normal(1, 1, 4, 4) + 2
 LONG_SUMS = {
     "MatMul": lambda x: tf.matmul(*[tf.reshape(x, [-1, 4]) / 8] * 2, transpose_a=True),
+    "BatchMatMulV2": lambda x: tf.matmul(*[tf.reshape(x, [2, -1, 4]) / 8] * 2, transpose_a=True),
+    "Conv3D": lambda x: tf.nn.conv3d(x[None] / 8, np.abs(normal(16, 24, 24, 4, 2)), [1] * 5, "VALID"),
+    "Conv2DBackpropInput": lambda x: v1.nn.conv2d_backprop_input(
+        x.shape, np.abs(normal(24, 24, 4, 4)), x / 8, [1] * 4, "SAME"
+    ),
     "Einsum": lambda x: tf.einsum("abcd,abce->de", x / 8, x / 8),
     "Conv2D": lambda x: tf.nn.conv2d(x / 8, np.abs(normal(24, 24, 4, 2)), 1, "VALID"),
     "Conv2DBackpropFilter": lambda x: v1.nn.conv2d_backprop_filter(x / 8, FILTER.shape, x / 8, [1] * 4, "SAME"),
@@ -222,9 +228,14 @@ LONG_SUMS = {
 @BOTH
 @pytest.mark.parametrize("op", LONG_SUMS)
 def test_long_sums_keep_their_small_terms(op, precision):
-    result = Converted(LONG_SUMS[op], IMAGES, precision=precision).check()
-    assert result.nodes(op)
-    assert result.nodes("Cast") or op.startswith("Depthwise")
+    for portable in (True, False):
+        assert Converted(LONG_SUMS[op], IMAGES, precision=precision, portable=portable).check(2e-2).nodes(op)
+
+
+def test_a_portable_graph_does_not_count_on_onednn():
+    assert Converted(LONG_SUMS["Einsum"], IMAGES).types("Einsum") == {"float32"}
+    small = Converted(lambda x: tf.nn.depthwise_conv2d(x, normal(3, 3, 4, 1), [1] * 4, "SAME"), IMAGES).check()
+    assert small.types("DepthwiseConv2dNative") == {"bfloat16"}
 
 
 def test_long_sums_keep_their_small_terms_without_onednn():
@@ -251,11 +262,11 @@ def test_gpus_need_tensor_cores(precision, capability, expected):
 def test_float16_leaves_the_host_alone_beside_a_gpu():
     def fn(x):
         with tf.device("CPU:0"):
-            x = tf.einsum("ab,bc->ac", x, W)
-        return x @ V
+            x = x[None] @ W[None]
+        return x[0] @ V
 
     result = Converted(fn, X, precision="float16", devices=with_gpu(8, 0)).check()
-    assert (result.types("Einsum"), result.types("MatMul")) == ({"float32"}, {"float16"})
+    assert (result.types("BatchMatMulV2"), result.types("MatMul")) == ({"float32"}, {"float16"})
 
 
 @pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")

@@ -49,6 +49,13 @@ _BY_DEVICE = {
     # These kernels keep their running sum in 16 bits, where 256 + 1 is 256.
     "CPU": {Kind.UNLISTED: "BiasAddGrad"},
 }
+# Without oneDNN, so do these. They are narrowed only where they add up a small window.
+PLAIN_CPU_SUMS = frozenset(
+    """AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad Conv2DBackpropFilter Conv2DBackpropInput Conv3D
+    Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter
+    DepthwiseConv2dNativeBackpropInput Einsum""".split()  # noqa: SIM905
+)
+SMALL_WINDOW = 25
 
 ENVIRONMENT_PREFIX = "TF_AUTO_MIXED_PRECISION_GRAPH_REWRITE_"
 _ENVIRONMENT_NAMES = {

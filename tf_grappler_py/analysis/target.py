@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_grappler_py.errors import OptionError
 from tf_grappler_py.ir import Attrs, Node
-from tf_grappler_py.tf_internals import build_port, device_properties_pb2, eager_context, kernels
+from tf_grappler_py.tf_internals import build_port, build_utils, device_properties_pb2, eager_context, kernels
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,10 @@ class Target:
 
     def uses_onednn(self, node: Node) -> bool:
         return self.onednn and not self.portable and self.device_type(node) == "CPU"
+
+    def onednn_computes(self, dtype: tf.DType) -> bool:
+        """Whether oneDNN takes this type on the CPU. Where it does not, TensorFlow falls back on its plain kernels."""
+        return self.onednn and not self.portable and build_utils.IsDataTypeSupportedByOneDNNOnThisCPU(dtype)
 
     def can_run(self, attrs: Attrs, device_type: str) -> bool:
         return not (self.portable and attrs.op[0] == "_") and has_kernel(attrs, device_type)

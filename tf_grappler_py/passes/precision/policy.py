@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Collection
 
 import numpy as np
 import tensorflow as tf
 
-from tf_grappler_py.analysis.precision_lists import ENVIRONMENT_PREFIX, Kind, op_kinds
+from tf_grappler_py.analysis.precision_lists import ENVIRONMENT_PREFIX, PLAIN_CPU_SUMS, SMALL_WINDOW, Kind, op_kinds
 from tf_grappler_py.analysis.target import has_kernel
 from tf_grappler_py.ir import Attrs, Node, Tensor
+from tf_grappler_py.ir.shape import size_of
 from tf_grappler_py.rewrite import Context
 
 # The compute capability from which a GPU is faster in each type.
@@ -27,6 +29,8 @@ class Policy:
         usable = [kind for kind in device_types if kind != "GPU" or self.gpus_are_fast]
         self._kinds = {kind: op_kinds(dtype, kind, context.options.precision_lists) for kind in usable}
         self._allowed = {op for kinds in self._kinds.values() for op, kind in kinds.items() if kind is Kind.ALLOW}
+        asked_for = {op for ops in context.options.precision_lists.values() for op in ops}
+        self._inexact = set() if self._target.onednn_computes(dtype) else PLAIN_CPU_SUMS - asked_for
         self._narrowed: dict[int, tuple[Attrs, Attrs]] = {}  # By identity, as equal nodes share their attributes.
         self._fits: dict[Tensor, bool] = {}
 
@@ -37,7 +41,7 @@ class Policy:
         return not any((0, 0) < gpu.compute_capability < MIN_CAPABILITY[self.dtype] for gpu in self._target.gpus)
 
     def has_work(self, nodes: Collection[Node]) -> bool:
-        return any(node.op in self._allowed and self.kind(node) is Kind.ALLOW for node in nodes)
+        return any(node.op in self._allowed and any(v.dtype is tf.float32 for v in node.inputs) for node in nodes)
 
     def kind(self, node: Node) -> Kind:
         """The node's list, or `UNLISTED` if it cannot change its type."""
@@ -49,6 +53,8 @@ class Policy:
         if kind in (Kind.UNLISTED, Kind.DENY):
             return kind
         if node.pinned or node.sealed or (node.op == "Enter" and not node.attrs["is_constant"]):
+            return Kind.UNLISTED
+        if device_type == "CPU" and node.op in self._inexact and _window(node) > SMALL_WINDOW:
             return Kind.UNLISTED
         narrowed = self.narrowed(node.attrs)
         if narrowed is node.attrs or not has_kernel(narrowed, device_type) or _holds_state(node):
@@ -73,6 +79,13 @@ class Policy:
             low, high = _RANGES[self.dtype]
             self._fits[tensor] = largest == 0 or low <= largest <= high
         return self._fits[tensor]
+
+
+def _window(node: Node) -> float:
+    """How many terms each element of a pool or a depthwise convolution adds up."""
+    if node.op == "DepthwiseConv2dNative" and (shape := node.inputs[1].shape):
+        return size_of(shape[:2]) or math.inf
+    return math.prod(node.attrs.get("ksize", [math.inf]))
 
 
 def _holds_state(node: Node) -> bool:
