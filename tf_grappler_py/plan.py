@@ -61,6 +61,7 @@ class Plan:
         config, builtin = options.rewriter, builtin_passes()
         rules = (*_own_rules(options), *builtin_rules())
         known = [*builtin, *registered_passes, *(rule.name for rule in rules)]
+        known += [step.name for each in builtin.values() for step in each.steps]
         for name in options.disable:
             if name not in known:
                 raise OptionError(f"there is no pass or rule named {name!r}.{suggestion(name, known)}")

@@ -32,7 +32,7 @@ ANNOTATIONS = frozenset(
     }
 )
 _UNDERSTOOD = ANNOTATIONS | {"_class", "_gradient_op_type", "_lower_using_switch_merge"}
-_HARMLESS_WHEN_FALSE = frozenset({"_XlaMustCompile", "_XlaCompile", "_noinline"})
+_HARMLESS_WHEN_FALSE = frozenset({"_XlaMustCompile", "_XlaCompile", "_noinline", "_stateful_parallelism"})
 _OWN_OPS = frozenset({ARG, RESULT, DONE, FEED})
 
 
