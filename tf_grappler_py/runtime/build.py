@@ -10,13 +10,14 @@ import tensorflow as tf
 from tf_grappler_py.analysis.shapes import Inference
 from tf_grappler_py.analysis.target import Target
 from tf_grappler_py.errors import DeadlineError
-from tf_grappler_py.ir import Function, Graph, Library, Node, Tensor
+from tf_grappler_py.ir import Function, Graph, Library, Node, StaticShape, Tensor
+from tf_grappler_py.ir.attrs import decode_shape
 from tf_grappler_py.ir.library import called_names
 from tf_grappler_py.options import Options
 from tf_grappler_py.pipeline import Optimizer, paused_collector
 from tf_grappler_py.report import Report
 from tf_grappler_py.runtime.program import Program, runtime_library
-from tf_grappler_py.tf_internals import ops
+from tf_grappler_py.tf_internals import handle_data_util, ops
 
 
 class Draft:
@@ -31,6 +32,9 @@ class Draft:
             self.body: Graph | None = self.function.body
         self.explicit = len(concrete.inputs) - len(concrete.captured_inputs)
         self.report = Report()
+        for arg, placeholder in zip(self.body.args if self.body else (), concrete.inputs):
+            if self.body and (holds := _what_it_holds(placeholder)):
+                self.body.set_attrs(arg, arg.attrs.changed(holds=holds))
 
     def nodes(self) -> list[Node]:
         """Those of the body and of every function that it reaches."""
@@ -67,3 +71,11 @@ class Draft:
         assert self.body is not None
         with paused_collector():
             return Program(self.body, self.function, self.library, self.explicit, self.target)
+
+
+def _what_it_holds(placeholder: tf.Tensor) -> tuple[tf.DType, StaticShape] | None:
+    """The traced graph knows the shapes of its variables, which its FunctionDef leaves out."""
+    if placeholder.dtype is tf.resource:
+        held = handle_data_util.get_resource_handle_data(placeholder).shape_and_type
+        if len(held) == 1:
+            return tf.as_dtype(held[0].dtype), decode_shape(held[0].shape)

@@ -16,8 +16,8 @@ from tf_grappler_py.tf_internals import ConcreteFunction, FuncGraph, handle_data
 def import_program(program: Program, original: Any) -> Any:
     library = runtime_library()
     function = library.get(program.name)
-    assert function is not None and function.body is not None and function.body.done is not None
-    body = function.body
+    body = function.body if function else None
+    assert body is not None and body.done is not None
     graph_def = to_graph_def(body, library)
     args = {arg.name for arg in body.args}
     for index in reversed([index for index, node in enumerate(graph_def.node) if node.name in args]):
