@@ -138,6 +138,15 @@ def test_an_epsilon_that_would_vanish_stays_float32():
     assert Converted(fn, X * 0, precision="float16").check().types("RealDiv") == {"float32"}
 
 
+def test_a_variance_does_not_cancel():
+    def fn(x):
+        y = x @ np.eye(8, dtype=np.float32)
+        variance = tf.reduce_mean(tf.square(y), 1, True) - tf.square(tf.reduce_mean(y, 1, True))
+        return (y * variance) @ V
+
+    Converted(fn, np.round(X * 2) + 60).check()
+
+
 def test_a_fetched_node_keeps_its_type():
     with tf.Graph().as_default() as graph:
         product = v1.placeholder(tf.float32, [4, 8]) @ W @ V

@@ -14,6 +14,7 @@ from tf_grappler_py.ir.ops import NEXT_ITERATIONS
 from tf_grappler_py.passes.precision.policy import Policy
 
 _SHAPE_READERS = frozenset({"Rank", "Shape", "Size"})
+_MOMENTS = frozenset({"Identity", "Mean", "Square", "StopGradient"})
 # What a cast costs, in elements: to start its kernel, and guesses for what is not known.
 _KERNEL_COST, _UNKNOWN_DIM, _UNKNOWN_SIZE, _LOOP_TRIPS = 4096, 16, 1 << 16, 32
 
@@ -32,6 +33,7 @@ def choose(graph: Graph, policy: Policy, is_loop_body: bool) -> list[Node]:
     updates = [node for node in order if _updates_state(node)] + (graph.results if is_loop_body else [])
     # Small steps vanish when they are added in 16 bits, so an update is in float32 from its last product or sum on.
     free -= _reach(updates, lambda node: () if node.op in REDUCTIONS else _producers(node), free).keys()
+    free -= _variances(order)
     free -= _reach(deny, _consumers, free).keys() & (infer.keys() | _reach(infer, _producers, clear).keys())
 
     between = _reach(allow, _consumers, free).keys() & _reach(allow, _producers, free).keys()
@@ -41,6 +43,13 @@ def choose(graph: Graph, policy: Policy, is_loop_body: bool) -> list[Node]:
     readers = (node for node in order if node.op in _SHAPE_READERS and not node.sealed)
     narrow |= {node for node in readers if _is_narrow(node.inputs[0], narrow, policy)}
     return [node for node in order if node in narrow]
+
+
+def _variances(order: list[Node]) -> set[Node]:
+    """The nodes of each mean(x ** 2) - mean(x) ** 2, a difference that leaves few of its operands' digits."""
+    differences = [node for node in order if node.op == "Sub" and [v.op for v in node.inputs] == ["Mean", "Square"]]
+    parts = {node for node in order if node.op in _MOMENTS} if differences else set()
+    return {*differences, *_reach(differences, _producers, parts)}
 
 
 def _is_narrow(value: Value, narrow: Container[Node], policy: Policy) -> bool:
