@@ -35,6 +35,8 @@ def optimize_graph_def(graph: Any, fetches: Any = (), feeds: Any = (), **options
         main, shapes = item.load()
         optimizer = Optimizer(parsed, target, shapes)
         optimizer.run(main, item=item, keeps_gradients=not item.allow_non_differentiable_rewrites)
+        for needs_more_than_a_graph in ("freeze", "tune"):
+            optimizer.report.hints.pop(needs_more_than_a_graph, None)
         if parsed.freeze:
             optimizer.report.note("Nothing was frozen: a GraphDef does not hold the values of its variables.")
         if parsed.tune:

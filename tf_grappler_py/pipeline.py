@@ -18,6 +18,7 @@ from tf_grappler_py.analysis.target import Target
 from tf_grappler_py.analysis.verify import verify
 from tf_grappler_py.dumps import Dumps
 from tf_grappler_py.errors import DeadlineError, InvalidGraphError, PassError
+from tf_grappler_py.hints import hints
 from tf_grappler_py.ir import Graph, Tensor
 from tf_grappler_py.ir.library import called_names
 from tf_grappler_py.options import Options, RewriterConfig
@@ -37,7 +38,7 @@ class Optimizer:
         self.options = options
         self.plan = Plan.of(options)
         self.library = shapes.library
-        self.report = Report()
+        self.report = Report(summaries={each.name: each.summary for each in (*self.plan.passes, *self.plan.rules)})
         timeout = options.rewriter.meta_optimizer_timeout_ms
         deadline = time.monotonic() + timeout / 1000 if timeout > 0 else None
         self._context = Context(
@@ -61,6 +62,7 @@ class Optimizer:
             if item is None or item.optimize_function_library:
                 self._optimize_functions([*called_names(graph.order()), *roots], exemptions, keeps_gradients)
             self._context.check_deadline()
+            self.report.hints = hints(graph, self._context)
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
