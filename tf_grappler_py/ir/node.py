@@ -11,15 +11,18 @@ from tf_grappler_py.ir.attrs import Attrs
 from tf_grappler_py.ir.shape import Dim, Shape, StaticShape
 from tf_grappler_py.ir.tensor import Tensor
 
+Items: TypeAlias = tuple[Dim | None, ...]
+
 
 class Handle(NamedTuple):
     """What a resource or a tensor list holds."""
 
     dtype: tf.DType
-    shape: StaticShape
+    shape: StaticShape  # As declared: nothing else can be put in.
+    length: Dim | None = None  # Of a list.
+    elements: Items | None = None  # The sizes that all of a list's present elements share.
 
 
-Items: TypeAlias = tuple[Dim | None, ...]
 Facts: TypeAlias = tuple[Shape, Items | None, Handle | None]
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 
@@ -41,6 +42,12 @@ class StaticShape(NamedTuple):
 def unknown() -> Symbol:
     """A size that equals no other."""
     return Symbol(1, (next(_unknowns),))
+
+
+@functools.lru_cache(maxsize=4096)
+def derived(*recipe: Hashable) -> Symbol:
+    """The size that some formula makes of other sizes. The same recipe gives the same symbol."""
+    return unknown()
 
 
 def is_static(shape: Shape) -> TypeGuard[tuple[int, ...]]:
@@ -96,7 +103,7 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
         return b
     if isinstance(a, int) and isinstance(b, int):
         raise ValueError(f"sizes {a} and {b} do not broadcast")
-    return a if isinstance(a, int) else b if isinstance(b, int) else unknown()
+    return a if isinstance(a, int) else b if isinstance(b, int) else derived("broadcast", *sorted((a, b)))
 
 
 def fits_into(small: Shape, large: Shape) -> bool:
@@ -130,10 +137,10 @@ def contradict(a: Shape, b: Shape) -> bool:
 
 
 def total(dims: Iterable[Dim]) -> Dim:
-    """The sum of some sizes. It is a new symbol unless all are multiples of one."""
+    """The sum of some sizes. It is another symbol unless all are multiples of one."""
     terms = [d if isinstance(d, Symbol) else Symbol(d, ()) for d in dims if d != 0]
     if len({term.unknowns for term in terms}) > 1:
-        return unknown()
+        return derived("sum", *sorted(terms))
     factor = sum(term.factor for term in terms)
     return Symbol(factor, terms[0].unknowns) if terms and terms[0].unknowns else factor
 

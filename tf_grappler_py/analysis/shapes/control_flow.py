@@ -6,12 +6,14 @@ import functools
 
 from tf_grappler_py.analysis.shapes import loops
 from tf_grappler_py.analysis.shapes.inference import Inference
+from tf_grappler_py.analysis.shapes.lists import either_handle, shared
 from tf_grappler_py.analysis.shapes.registry import facts_of
-from tf_grappler_py.ir import Handle, Node, StaticShape
+from tf_grappler_py.analysis.variables import is_passed_through
+from tf_grappler_py.ir import Handle, Node
 from tf_grappler_py.ir import ops as op
 from tf_grappler_py.ir.families import IDENTITIES
 from tf_grappler_py.ir.node import Facts
-from tf_grappler_py.ir.shape import union
+from tf_grappler_py.ir.shape import is_static, union
 
 _SCALAR: Facts = ((), None, None)
 
@@ -20,12 +22,8 @@ def either(a: Facts, b: Facts) -> Facts:
     """What is known of a value that may be either."""
     if a == b:
         return a
-    items = handle = None
-    if a[1] is not None and b[1] is not None and a[0] == b[0]:
-        items = tuple([x if x == y else None for x, y in zip(a[1], b[1])])
-    if a[2] and b[2] and a[2].dtype == b[2].dtype:
-        handle = Handle(a[2].dtype, StaticShape.of(union(a[2].shape.symbolic(), b[2].shape.symbolic())))
-    return union(a[0], b[0]), items, handle
+    items = shared(a[1], b[1]) if a[0] == b[0] else None
+    return union(a[0], b[0]), items, a[2] and b[2] and either_handle(a[2], b[2])
 
 
 @facts_of(op.ARG)
@@ -36,15 +34,28 @@ def argument(node: Node, inference: Inference) -> list[Facts]:
     return [(declared[0].symbolic() if declared else None, None, None)]
 
 
-@facts_of(*op.PLACEHOLDERS, "Variable", "VariableV2")
+@facts_of(*op.PLACEHOLDERS)
 def declared(node: Node, inference: Inference) -> list[Facts]:
     shape = node.attrs["shape"]
     # Old graphs spell an unknown shape as a scalar's.
-    is_ambiguous = shape.dims == () and (node.op == "Variable" or inference.scalars_may_be_unknown)
+    is_ambiguous = shape.dims == () and inference.scalars_may_be_unknown
     handle = None
     if len(node.attrs.get("_handle_shapes", ())) == 1:
         handle = Handle(node.attrs["_handle_dtypes"][0], node.attrs["_handle_shapes"][0])
     return [(None if is_ambiguous else shape.symbolic(), None, handle)]
+
+
+@facts_of("Variable", "VariableV2", "TemporaryVariable")
+def reference_variable(node: Node, inference: Inference) -> list[Facts]:
+    """Its shape may change between two reads, so it cannot have a symbol."""
+    shape = node.attrs["shape"].symbolic()
+    is_ambiguous = shape == () and (node.op == "Variable" or inference.scalars_may_be_unknown)
+    if is_ambiguous or not is_static(shape):
+        return []
+    for user in node.output.uses:
+        if user.op == "Assign" and not user.attrs["validate_shape"]:
+            return []
+    return [(shape, None, None)]
 
 
 @facts_of(op.FEED)
@@ -92,8 +103,13 @@ def looped(node: Node, inference: Inference) -> list[Facts]:
 def loop_invariant_facts(node: Node, inference: Inference) -> list[Facts]:
     """What holds for each variable of a `While` on every trip. Empty if that cannot be told."""
     body = inference.library.resolve(node.attrs["body"])
-    # A scalar is likely to be a counter, and guessing so saves a round.
-    varying: list[loops.Varying] = [set() if value.rank else {"items"} for value in node.inputs]
+    if body is None or body.body is None or len(body.body.results) != len(node.inputs):
+        return []
+    # A scalar that the body computes is likely to be a counter, and guessing so saves a round.
+    varying: list[loops.Varying] = [
+        set() if value.rank or is_passed_through(body.body, index) else {"items"}
+        for index, value in enumerate(node.inputs)
+    ]
     while True:
         guesses = [loops.guess(value.facts, parts) for value, parts in zip(node.inputs, varying)]
         outcomes = inference.through(body, guesses)

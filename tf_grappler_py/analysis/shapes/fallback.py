@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
+from tf_grappler_py.analysis.shapes.registry import known_tensor
 from tf_grappler_py.ir import Node, Shape, StaticShape, Tensor
 from tf_grappler_py.ir.attrs import ANNOTATIONS
 from tf_grappler_py.tf_internals import node_def_pb2
@@ -38,7 +39,7 @@ def ask_tensorflow(node: Node) -> list[Shape]:
 
 
 def _small_constant(node: Node, index: int) -> Tensor | None:
-    tensor = node.inputs[index].const
+    tensor = known_tensor(node.inputs[index])
     return tensor if tensor is not None and tensor.size <= _MAX_CONSTANT else None
 
 

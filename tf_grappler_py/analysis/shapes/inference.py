@@ -10,11 +10,11 @@ import tensorflow as tf
 from tf_grappler_py.analysis.effects import orders_effects
 from tf_grappler_py.analysis.shapes import loops
 from tf_grappler_py.analysis.shapes.fallback import ask_tensorflow
-from tf_grappler_py.analysis.shapes.registry import FACTS, HANDLES, ITEMS, NEEDS_RANKS, SHAPES
-from tf_grappler_py.ir import Function, Graph, Library, Node, Value
-from tf_grappler_py.ir.node import Facts
+from tf_grappler_py.analysis.shapes.registry import FACTS, HANDLES, ITEMS, SHAPES
+from tf_grappler_py.ir import Function, Graph, Handle, Library, Node, Shape, Value
+from tf_grappler_py.ir.node import Facts, Items
 from tf_grappler_py.ir.ops import FRAME_OPS, MERGES
-from tf_grappler_py.ir.shape import better_dim, refine
+from tf_grappler_py.ir.shape import better_dim, refine, size_of
 
 MAX_ITEMS = 64
 _MAX_CALL_DEPTH = 24
@@ -29,6 +29,7 @@ class Inference:
         self.scalars_may_be_unknown = scalars_may_be_unknown
         self.varying: dict[Node, loops.Varying] = {}  # For the Merge at the head of each loop variable.
         self._open: list[Function] = []
+        self._scratch: dict[Function, tuple[Graph, int, Graph]] = {}  # A body, its clock, and a copy made then.
 
     def run(self, graph: Graph) -> None:
         """Bring the whole graph up to date."""
@@ -66,16 +67,16 @@ class Inference:
         outputs = node.outputs
         if node.op == "Const":
             node.guarded = bool(node.controls)
-            return _describe_constant(outputs[0])
+            return describe_constant(outputs[0])
         changed = not node.guarded and self._is_guarded(node, graph)
         node.guarded |= changed
         try:
             if node.op in FACTS:
                 for value, facts in zip(outputs, FACTS[node.op](node, self)):
-                    changed |= _learn(value, *facts)
+                    changed |= learn(value, *facts)
             elif node.attrs.is_direct_call:
                 for value, facts in zip(outputs, self.through(self.library.callee(node), node.inputs)):
-                    changed |= _learn(value, *facts)
+                    changed |= learn(value, *facts)
             elif outputs:
                 changed |= _apply_shape_functions(node)
         except (ValueError, IndexError, ZeroDivisionError):
@@ -100,7 +101,7 @@ class Inference:
             return []
         if function in self._open or len(self._open) >= _MAX_CALL_DEPTH:
             return []
-        body = function.body.copy()  # The body's own facts must hold for every caller.
+        body = self._blank_copy(function, function.body)
         self._open.append(function)
         try:
             self.assume(body, args)
@@ -109,14 +110,27 @@ class Inference:
             self._open.pop()
         return [result.inputs[0].facts for result in body.results]
 
+    def _blank_copy(self, function: Function, body: Graph) -> Graph:
+        """Somewhere to work out one call, as the body's own facts must hold for every caller."""
+        source, clock, copy = self._scratch.get(function, (None, -1, body))
+        if source is not body or clock != body.clock:
+            copy = body.copy()
+            self._scratch[function] = body, body.clock, copy
+            return copy
+        copy.forget_shapes()
+        if copy.has_frames:
+            for merge in copy.find(MERGES):
+                self.varying.pop(merge, None)
+        return copy
+
     def assume(self, body: Graph, args: Sequence[Value | Facts]) -> None:
         """Tell a private copy of a function body what its one caller passes."""
         for node, arg in zip(body.args, args):
-            _learn(node.output, *(arg.facts if isinstance(arg, Value) else arg))
+            learn(node.output, *(arg.facts if isinstance(arg, Value) else arg))
             self.infer(node, body)
 
 
-def _describe_constant(value: Value) -> None:
+def describe_constant(value: Value) -> None:
     tensor = value.const
     assert tensor is not None
     value.shape = shape = tensor.shape
@@ -126,24 +140,22 @@ def _describe_constant(value: Value) -> None:
 
 def _apply_shape_functions(node: Node) -> bool:
     op, outputs = node.op, node.outputs
-    function = SHAPES.get(op)
-    if function and op in NEEDS_RANKS:
-        for value in node.inputs:
-            if value.shape is None:
-                function = None
-    shapes = function(node) if function else NotImplemented
+    shapes: Any = SHAPES[op](node) if op in SHAPES else NotImplemented
     if shapes is NotImplemented:
         shapes = ask_tensorflow(node)
     changed = False
     for value, shape in zip(outputs, shapes if type(shapes) is list else (shapes,)):
-        if shape != value.shape:
-            changed |= _learn(value, shape, None, None)
-    if op in ITEMS and _holds_items(outputs[0]):
+        old = value.shape
+        if shape != old:
+            value.shape = shape if old is None else refine(old, shape)
+            changed |= value.shape != old
+    if op in ITEMS and (_holds_items(outputs[0]) or _holds_items(outputs[-1])):
         for value, items in zip(outputs, _listed(ITEMS[op](node))):
-            changed |= _learn(value, None, items if _holds_items(value) else None, None)
-    if op in HANDLES:
+            if items is not None and _holds_items(value) and len(items) == size_of(value.shape):
+                changed |= learn(value, None, items, None)
+    elif op in HANDLES:
         for value, handle in zip(outputs, _listed(HANDLES[op](node))):
-            changed |= _learn(value, None, None, handle)
+            changed |= learn(value, None, None, handle)
     return changed
 
 
@@ -158,14 +170,15 @@ def _holds_items(value: Value) -> bool:
     return not shape or (len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= MAX_ITEMS)
 
 
-def _learn(value: Value, shape: Any, items: Any, handle: Any) -> bool:
+def learn(value: Value, shape: Shape, items: Items | None, handle: Handle | None) -> bool:
     """Add to what is known about a value, and say whether any of it was news."""
-    before = value.facts
-    value.shape = refine(value.shape, shape)
+    before = value.shape, value.items, value.handle
+    value.shape = shape if value.shape is None else refine(value.shape, shape)
     if items is not None and value.items is not None:
         pairs = zip(value.items, items)
         value.items = tuple([b if a is None else a if b is None else better_dim(a, b) for a, b in pairs])
     elif items is not None:
         value.items = items
-    value.handle = handle or value.handle
-    return value.facts != before
+    if handle:
+        value.handle = handle
+    return (value.shape, value.items, value.handle) != before

@@ -6,12 +6,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tf_grappler_py.analysis.shapes.registry import items_of
+import tensorflow as tf
+
+from tf_grappler_py.analysis.shapes.arrays import summed_axes
+from tf_grappler_py.analysis.shapes.registry import items_of, known_ints, share_of
 from tf_grappler_py.analysis.shapes.slicing import strided_slice_parts
 from tf_grappler_py.ir import Dim, Node, Value
 from tf_grappler_py.ir.families import RESHAPES
 from tf_grappler_py.ir.node import Items
-from tf_grappler_py.ir.shape import product, quotient, size_of
+from tf_grappler_py.ir.shape import broadcast, derived, product, size_of, total
+
+_INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
 
 
 def _elements(value: Value) -> Items:
@@ -21,8 +26,15 @@ def _elements(value: Value) -> Items:
 
 def _fitting(items: Any, node: Node) -> Items:
     """Forget the numbers that the kernel would wrap around."""
-    dtype = node.output.dtype
-    return tuple([None if type(item) is int and not dtype.min <= item <= dtype.max else item for item in items])
+    largest = _INT32_MAX if node.output.dtype is tf.int32 else _INT64_MAX
+    return tuple([item if _fits(item, largest) else None for item in items])
+
+
+def _fits(item: Dim | None, largest: int) -> bool:
+    """A size times a huge number is more likely a hash than another size."""
+    if isinstance(item, int):
+        return -largest - 1 <= item <= largest
+    return item is None or item.factor <= largest >> 7
 
 
 def _is_size(item: Dim | None) -> bool:
@@ -91,6 +103,46 @@ def product_of_all(node: Node) -> Items | None:
         return _fitting([product(items)], node)  # type: ignore[arg-type]
 
 
+@items_of("Max", "Min", "Sum")
+def reduced(node: Node) -> Items | None:
+    x, axes = node.inputs
+    if x.items is not None and (len(x.items) == 1 or axes.ints() == ()):
+        return x.items
+    if (numbers := x.ints()) and axes.ints():
+        return _fitting([{"Max": max, "Min": min, "Sum": sum}[node.op](numbers)], node)  # type: ignore[operator]
+
+
+@items_of("Fill", "ZerosLike", "OnesLike")
+def filled(node: Node) -> Items | None:
+    item = node.inputs[1].items if node.op == "Fill" else (int(node.op == "OnesLike"),)
+    return item and item * (size_of(node.output.shape) or 0)
+
+
+@items_of("InvertPermutation")
+def inverted(node: Node) -> Items | None:
+    order = node.inputs[0].ints()
+    return order and tuple([order.index(axis) for axis in range(len(order))])
+
+
+@items_of("DynamicStitch")
+def stitched(node: Node) -> Items:
+    count, placed = node.attrs["N"], {}  # type: int, dict[int, Dim | None]
+    for indices, data in zip(node.inputs[:count], node.inputs[count:]):
+        where = known_ints(indices)
+        placed.update(zip(where, data.items or (None,) * len(where)))
+    return tuple([placed.get(index) for index in range(size_of(node.output.shape) or 0)])
+
+
+@items_of("BroadcastArgs")
+def broadcast_args(node: Node) -> Items | None:
+    a, b = node.inputs[0].items, node.inputs[1].items
+    if a is not None and b is not None and all(map(_is_size, a + b)):
+        return broadcast(a, b)  # type: ignore[arg-type]
+
+
+items_of("BroadcastGradientArgs")(summed_axes)
+
+
 @items_of("Range")
 def range_(node: Node) -> Items | None:
     start, limit, step = (value.ints() for value in node.inputs)
@@ -116,9 +168,15 @@ def _combine(op: str, a: Dim | None, b: Dim | None) -> Dim | None:
         return None
     if op == "Mul":
         return product((a, b))
-    if op == "FloorDiv" and isinstance(b, int):
-        return quotient(a, b)
-    return a if b == 0 and op in ("Add", "AddV2", "Sub", "Maximum") else None
+    if op in ("Add", "AddV2"):
+        return total((a, b)) if all(_fits(part, _INT32_MAX >> 7) for part in (a, b)) else None
+    if op == "Sub":  # A difference may be negative, which no symbol is.
+        return a if b == 0 else 0 if a == b else None
+    if op == "FloorDiv" and isinstance(b, int) and b:
+        return share_of(a, b)
+    if op in ("Maximum", "Minimum") and a == b:
+        return a
+    return derived(op, a, b) if op != "Maximum" or b != 0 else a
 
 
 @items_of(*_ON_NUMBERS)

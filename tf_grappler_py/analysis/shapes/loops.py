@@ -9,7 +9,8 @@ from tf_grappler_py.ir.node import Facts
 from tf_grappler_py.ir.ops import NEXT_ITERATIONS
 from tf_grappler_py.ir.shape import unknown
 
-Varying: TypeAlias = set[int | str]  # Axes, and any of "rank", "items" and "handle".
+Varying: TypeAlias = set[int | str]  # Axes, and any of "rank", "items", "handle", "length" and "elements".
+_LIST_PARTS = ("length", "elements")
 
 
 def is_loop_head(merge: Node) -> bool:
@@ -26,6 +27,10 @@ def guess(first: Facts, varying: Varying) -> Facts:
         shape = tuple([unknown() if axis in varying else size for axis, size in enumerate(shape)])
     else:
         shape = items = None
+    if handle and "length" in varying:
+        handle = handle._replace(length=None)
+    if handle and "elements" in varying:
+        handle = handle._replace(elements=None)
     return shape, None if "items" in varying else items, None if "handle" in varying else handle
 
 
@@ -39,7 +44,10 @@ def widen(varying: Varying, guessed: Facts, after: Facts) -> bool:
     # What was not known has not been checked either, so it must not be assumed later.
     if items is None or items != after[1]:
         varying.add("items")
-    if handle is None or handle != after[2]:
-        varying.add("handle")
     claimed: dict[int | str, object] = {"rank": shape, "items": items, "handle": handle}
+    if handle is None or after[2] is None or (handle.dtype, handle.shape) != (after[2].dtype, after[2].shape):
+        varying.add("handle")
+    else:
+        claimed.update({part: getattr(handle, part) for part in _LIST_PARTS})
+        varying.update(p for p in _LIST_PARTS if claimed[p] is None or claimed[p] != getattr(after[2], p))
     return any(claimed.get(part, True) is not None for part in varying - before)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tf_grappler_py.analysis.shapes.registry import as_shape, dims, shape_of
-from tf_grappler_py.ir import Dim, Node, Shape
+from tf_grappler_py.analysis.shapes.registry import as_shape, dims, shape_of, share_of
+from tf_grappler_py.ir import Dim, Dims, Node, Shape, Value
 from tf_grappler_py.ir import families as family
-from tf_grappler_py.ir.shape import product, unknown
+from tf_grappler_py.ir.shape import better_dim, broadcast, derived, product, refine, unknown
 
 
 def channel_axis(node: Node) -> int:
@@ -22,29 +22,34 @@ def spatial_axes(node: Node) -> range:
 
 
 def _windowed(node: Node, window: Sequence[Dim], channels: Dim) -> Shape:
-    attrs, shape = node.attrs, list(dims(node.inputs[0]))
+    attrs = node.attrs
+    shape = list(dims(node.inputs[0], len(attrs["strides"])))
     for axis, width in zip(spatial_axes(node), window, strict=True):
-        size, stride = shape[axis], attrs["strides"][axis]
+        dilation = attrs["dilations"][axis] if "dilations" in attrs else 1
         if attrs["padding"] == "SAME":
-            shape[axis] = -(-size // stride) if isinstance(size, int) else size if stride == 1 else unknown()
-        elif isinstance(width, int):
-            reach = (width - 1) * (attrs["dilations"][axis] if "dilations" in attrs else 1)
+            shape[axis] = _positions(shape[axis], 0, attrs["strides"][axis])
+        elif isinstance(width, int) and (dilation == 1 or "Depthwise" not in node.op):
+            reach = (width - 1) * dilation
             if attrs["padding"] == "EXPLICIT":
                 reach -= sum(attrs["explicit_paddings"][2 * axis : 2 * axis + 2])
-            if isinstance(size, int) and size >= reach:
-                shape[axis] = -(-(size - reach) // stride)
-            elif reach or stride != 1:
-                shape[axis] = unknown()
-        else:
+            shape[axis] = _positions(shape[axis], reach, attrs["strides"][axis])
+        else:  # Some depthwise kernels ignore their dilations.
             shape[axis] = unknown()
     shape[channel_axis(node)] = channels
     return tuple(shape)
 
 
-@shape_of(*family.CONVOLUTIONS, "_FusedConv2D", "_FusedDepthwiseConv2dNative")
+def _positions(size: Dim, reach: int, stride: int) -> Dim:
+    """How many windows fit, each of which reaches so far past its first element."""
+    if isinstance(size, int):
+        return -(-(size - reach) // stride) if size >= reach else unknown()
+    return derived("windows", size, reach, stride) if reach or stride != 1 else size
+
+
+@shape_of(*family.CONVOLUTIONS, "_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative")
 def convolution(node: Node) -> Any:
-    kernel = dims(node.inputs[1])
-    if len(kernel) != len(dims(node.inputs[0])) or node.attrs["data_format"] == "NCHW_VECT_C":
+    kernel = dims(node.inputs[1], len(node.attrs["strides"]))
+    if node.inputs[0].rank not in (None, len(kernel)) or node.attrs["data_format"] == "NCHW_VECT_C":
         return NotImplemented
     return _windowed(node, kernel[:-2], product(kernel[-2:]) if "Depthwise" in node.op else kernel[-1])
 
@@ -54,12 +59,12 @@ def pooling(node: Node) -> Any:
     window, channels = node.attrs["ksize"], channel_axis(node)
     if window[0] != 1 or window[channels] != 1 or node.attrs["data_format"] == "NCHW_VECT_C":
         return NotImplemented
-    return _windowed(node, [window[axis] for axis in spatial_axes(node)], dims(node.inputs[0])[channels])
+    return _windowed(node, [window[axis] for axis in spatial_axes(node)], dims(node.inputs[0], len(window))[channels])
 
 
 @shape_of("BiasAdd")
 def bias_add(node: Node) -> Shape:
-    shape, (size,) = list(dims(node.inputs[0])), dims(node.inputs[1])
+    shape, (size,) = list(dims(node.inputs[0])), dims(node.inputs[1], 1)
     if isinstance(size, int):
         shape[channel_axis(node)] = size
     return tuple(shape)
@@ -67,37 +72,78 @@ def bias_add(node: Node) -> Shape:
 
 @shape_of("BiasAddGrad")
 def bias_gradient(node: Node) -> Shape:
-    return (dims(node.inputs[0])[channel_axis(node)],)
+    shape = node.inputs[0].shape
+    return (shape[channel_axis(node)] if shape else unknown(),)
 
 
 @shape_of(*family.BATCH_NORMS, "FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
 def batch_norm(node: Node) -> list[Shape]:
-    shape = dims(node.inputs[0])
-    per_channel = (shape[channel_axis(node)],)
-    return [shape, *[per_channel] * (2 if "Grad" in node.op else 4)]
+    is_gradient, axis = "Grad" in node.op, channel_axis(node)
+    shape = list(dims(node.inputs[0], len(node.attrs["data_format"])))
+    shape[axis] = better_dim(shape[axis], dims(node.inputs[1 + is_gradient], 1)[0])
+    per_channel = (shape[axis],)
+    return [tuple(shape), per_channel, per_channel, *[(0,) if is_gradient else per_channel] * 2]
 
 
-@shape_of("MaxPoolGrad", "LRN", "_MklLayerNorm", any_rank=True)
+@shape_of("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad", "LRN", "LRNGrad", "_MklLayerNorm")
 def like_first_input(node: Node) -> Shape:
     return node.inputs[0].shape
 
 
-@shape_of("Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput", "AvgPoolGrad", any_rank=True)
+@shape_of("Conv2DBackpropInput", "DepthwiseConv2dNativeBackpropInput", "AvgPoolGrad")
 def input_gradient(node: Node) -> Any:
     return as_shape(node.inputs[0]) if node.inputs[0].shape == (4,) else NotImplemented
 
 
-@shape_of("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter", any_rank=True)
+@shape_of("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
 def kernel_gradient(node: Node) -> Shape:
     return as_shape(node.inputs[1])
 
 
 @shape_of("SparseSoftmaxCrossEntropyWithLogits")
 def cross_entropy(node: Node) -> list[Shape]:
-    logits = dims(node.inputs[0])
-    return [logits[:1], logits]
+    logits = dims(node.inputs[0], 2)
+    batch = refine(logits[:1], node.inputs[1].shape) or ()
+    return [batch, (*batch, logits[1])]
+
+
+@shape_of("SoftmaxCrossEntropyWithLogits")
+def dense_cross_entropy(node: Node) -> list[Shape]:
+    both = broadcast(node.inputs[0].shape, node.inputs[1].shape) or (unknown(), unknown())
+    return [both[:1], both]
 
 
 @shape_of("BlockLSTM", "BlockLSTMV2")
 def block_lstm(node: Node) -> list[Shape]:
-    return [(*dims(node.inputs[1])[:2], dims(node.inputs[2])[1])] * 7
+    return [(*dims(node.inputs[1], 3)[:2], dims(node.inputs[2], 2)[1])] * 7
+
+
+def _image_size(size: Value) -> Dims:
+    return as_shape(size) or (unknown(), unknown())
+
+
+@shape_of("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor", "ResizeNearestNeighborGrad")
+def resize(node: Node) -> Shape:
+    batch, _, _, channels = dims(node.inputs[0], 4)
+    return (batch, *_image_size(node.inputs[1]), channels)
+
+
+@shape_of("ResizeBilinearGrad", "ResizeBicubicGrad")
+def resize_gradient(node: Node) -> Shape:
+    return dims(node.inputs[1], 4)
+
+
+@shape_of("CropAndResize")
+def crop_and_resize(node: Node) -> Shape:
+    images, boxes, _, size = node.inputs
+    return (dims(boxes, 2)[0], *_image_size(size), dims(images, 4)[3])
+
+
+@shape_of("DepthToSpace", "SpaceToDepth")
+def blocks_moved(node: Node) -> Any:
+    if node.attrs["data_format"] != "NHWC":
+        return NotImplemented
+    (batch, height, width, depth), block = dims(node.inputs[0], 4), node.attrs["block_size"]
+    if node.op == "SpaceToDepth":
+        return batch, share_of(height, block), share_of(width, block), product((depth, block, block))
+    return batch, product((height, block)), product((width, block)), share_of(depth, block * block)

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from tf_grappler_py.analysis.shapes.registry import as_shape, axis_of, dims, shape_of, unknown_dims
+from tf_grappler_py.analysis.shapes.registry import (
+    as_shape,
+    axis_of,
+    dims,
+    length_of,
+    less,
+    shape_of,
+    share_of,
+    unknown_dims,
+)
 from tf_grappler_py.ir import Dim, Dims, Node, Shape, Value
-from tf_grappler_py.ir.shape import quotient, unknown
+from tf_grappler_py.ir.shape import derived, unknown
 
 Part = int | slice | None
 WHOLE = slice(None, None, 1)
@@ -46,9 +55,13 @@ def _parts(node: Node) -> list[Any] | None:
 
 
 def _length(part: Any, size: Dim) -> Dim:
-    if part is not ... and isinstance(size, int):
+    if part is ...:
+        return unknown()
+    if isinstance(size, int):
         return len(range(size)[part])
-    return size if part in (WHOLE, slice(0, None, 1), slice(None, None, -1)) else unknown()
+    if part in (WHOLE, slice(0, None, 1), slice(None, None, -1)):
+        return size
+    return derived("slice", size, part.start, part.stop, part.step)
 
 
 @shape_of("StridedSlice")
@@ -67,7 +80,7 @@ def strided_slice(node: Node) -> Shape:
 @shape_of("Slice")
 def slice_(node: Node) -> Shape:
     x, begin, size = node.inputs
-    shape = dims(x)
+    shape = dims(x, length_of(size))
     if size.items is None:
         return unknown_dims(len(shape))
     starts = begin.items or (None,) * len(shape)
@@ -76,10 +89,8 @@ def slice_(node: Node) -> Shape:
 
 def _slice_length(whole: Dim, start: Dim | None, length: Dim | None) -> Dim:
     if length != -1:
-        return unknown() if length is None else length
-    if isinstance(whole, int) and isinstance(start, int):
-        return whole - start
-    return whole if start == 0 else unknown()
+        return unknown() if length is None or (isinstance(length, int) and length < 0) else length
+    return less(whole, start) if isinstance(start, int) else unknown()
 
 
 def _with_axis(shape: Dims, axis: Value, sizes: list[Dim]) -> list[Shape]:
@@ -93,8 +104,7 @@ def _with_axis(shape: Dims, axis: Value, sizes: list[Dim]) -> list[Shape]:
 def split(node: Node) -> list[Shape]:
     axis, x = node.inputs
     where, count = axis.ints(), len(node.outputs)
-    size = quotient(dims(x)[where[0]], count) if where else None
-    return _with_axis(dims(x), axis, [unknown() if size is None else size] * count)
+    return _with_axis(dims(x), axis, [share_of(dims(x)[where[0]], count) if where else unknown()] * count)
 
 
 @shape_of("SplitV")
@@ -102,8 +112,8 @@ def split_unevenly(node: Node) -> list[Shape]:
     x, wanted, axis = node.inputs
     sizes = list(as_shape(wanted) or unknown_dims(len(node.outputs)) or ())
     known, where = wanted.ints(), axis.ints()
-    if known and where and -1 in known and isinstance(whole := dims(x)[where[0]], int):
-        sizes[known.index(-1)] = whole - sum(known) - 1
+    if known and where and -1 in known:
+        sizes[known.index(-1)] = less(dims(x)[where[0]], sum(known) + 1)
     return _with_axis(dims(x), axis, sizes)
 
 
@@ -127,6 +137,11 @@ def gather(node: Node) -> Any:
         return NotImplemented
     # The kernel reads axis 0 as "the first after the batch".
     return gathered(dims(table), dims(indices), where[0] or batch_dims, batch_dims)
+
+
+@shape_of("Gather")
+def gather_rows(node: Node) -> Shape:
+    return gathered(dims(node.inputs[0]), dims(node.inputs[1]), 0, 0)
 
 
 @shape_of("GatherNd")
