@@ -15,18 +15,20 @@ class Equalities:
 
     def __init__(self, graph: Graph) -> None:
         self._equals: dict[Dim, Dim] = {}
-        for node in graph.order():
-            if graph.has_frames and node.guarded:
-                continue  # It may be on a branch that is not taken.
+        nodes = graph.order()
+        outside = {size for node in nodes if not node.guarded for value in node.outputs for size in value.shape or ()}
+        for node in nodes:
             for a, b in _equal_sizes(node):
                 a, b = self._find(a), self._find(b)
-                if a == b:
+                best = better_dim(a, b)
+                other = b if best == a else a
+                # A node on a branch that may not be taken says nothing about sizes from outside it.
+                if a == b or (graph.has_frames and node.guarded and other in outside):
                     continue
-                if isinstance(a, int) and isinstance(b, int):
+                if isinstance(other, int):
                     self._equals.clear()
                     return
-                best = better_dim(a, b)
-                self._equals[b if best == a else a] = best
+                self._equals[other] = best
 
     def _find(self, size: Dim) -> Dim:
         path = []

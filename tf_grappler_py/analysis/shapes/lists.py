@@ -113,9 +113,10 @@ def gathered_items(node: Node) -> Shape:
     return _stacked(dims(node.inputs[1], 1)[0], refine(_spelt(node.inputs[2]), item(node)))
 
 
-@shape_of("TensorArrayV3")
+@shape_of("TensorArrayV3", "TensorArrayGradV3", "TensorArrayGradWithShape", "StackV2")
 def new_array(node: Node) -> list[Shape]:
-    return [(2,), ()]
+    """TensorFlow's shape functions call these handles pairs, but the kernels make scalars."""
+    return [(), ()]
 
 
 @handle_of("TensorArrayV3")
