@@ -91,7 +91,9 @@ class Optimizer:
             if function and function.body is not None and not exemptions.is_exempt(function):
                 only = ("implementation_selector",) if exemptions.is_tpu_graph else None
                 differentiated = keeps_gradients or function.name in exemptions.differentiated
-                self.optimize_graph(function.body, only, keeps_gradients=differentiated)
+                target = self._context.target
+                target = target.without_gpus() if exemptions.runs_on_cpu(function) else target
+                self.optimize_graph(function.body, only, keeps_gradients=differentiated, target=target)
             wanted = self.library.needed_by(function) if function else []
 
     def optimize_graph(self, graph: Graph, only: Sequence[str] | None = None, **fields: Any) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tf_grappler_py.analysis.target import type_of_device
 from tf_grappler_py.ir import Function, Graph, Library, Node
-from tf_grappler_py.ir.library import called_names
+from tf_grappler_py.ir.library import called_names, original_name
 
 _TPU_OPS = frozenset({"TPUCompile", "TPUPartitionedCall", "TPUReplicateMetadata", "_TPUCompileMlir"})
 _XLA_ATTRS = ("_XlaMustCompile", "_XlaCompile", "_xla_compile_id", "_tpu_replicate")
@@ -29,6 +30,12 @@ class Exemptions:
         self._exempt = {function.name for function in library.reachable(foreign)}
         gradients = called_names(node for node in callers if node.op == "SymbolicGradient")
         self.differentiated = {function.name for function in library.reachable(gradients)}
+        on_cpu = called_names(node for node in callers if type_of_device(node.device) == "CPU")
+        self._on_cpu = {original_name(function.name) for function in library.reachable(on_cpu)}
+
+    def runs_on_cpu(self, function: Function) -> bool:
+        """Whether a node on the CPU runs it, or the function that it is a copy of."""
+        return original_name(function.name) in self._on_cpu
 
     def is_exempt(self, function: Function) -> bool:
         return function.name in self._exempt or is_compiled(function)

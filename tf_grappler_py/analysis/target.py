@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_grappler_py.errors import OptionError
-from tf_grappler_py.ir import Attrs, Node
+from tf_grappler_py.ir import Attrs, Node, Value
+from tf_grappler_py.ir.shape import size_of
 from tf_grappler_py.tf_internals import build_port, build_utils, device_properties_pb2, eager_context, kernels
+
+SMALL = 64  # Elements that the host handles faster than a GPU kernel starts.
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Device:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", canonical_device_name(self.name))
+        object.__setattr__(self, "compute_capability", _capability(self.compute_capability))
 
     @property
     def type(self) -> str:
@@ -35,18 +40,31 @@ class Device:
         if isinstance(description, Device):
             return description
         if isinstance(description, Mapping):
+            fields = [each.name for each in dataclasses.fields(cls)]
+            if "name" not in description or description.keys() - fields:
+                raise OptionError(f"a device has a name, and may have {' and '.join(fields[1:])}, unlike {description}")
             return cls(**description)
         if isinstance(description, device_properties_pb2.NamedDevice):
             properties = description.properties
-            major, _, minor = properties.environment.get("architecture", "0").partition(".")
-            return cls(description.name, properties.memory_size, (int(major), int(minor or 0)))
+            is_gpu = type_of_device(canonical_device_name(description.name)) == "GPU"
+            architecture = properties.environment.get("architecture", "0") if is_gpu else "0"
+            return cls(description.name, properties.memory_size, _capability(architecture))
         return cls(getattr(description, "name", description))
+
+
+def _capability(given: Any) -> tuple[int, int]:
+    """From `(8, 6)`, `8.6`, `"8.6"` or `8`."""
+    try:
+        major, minor, *_ = *map(int, given if isinstance(given, tuple | list) else str(given).split(".")), 0
+    except ValueError:
+        raise OptionError(f"{given!r} is not a compute capability: write it like (8, 0)") from None
+    return major, minor
 
 
 def canonical_device_name(name: str) -> str:
     try:
         spec = tf.DeviceSpec.from_string(name)
-    except (ValueError, AttributeError):
+    except (ValueError, AttributeError, TypeError):
         raise OptionError(f"{name!r} is not a device name") from None
     if None in (spec.job, spec.replica, spec.task, spec.device_type, spec.device_index):
         raise OptionError(
@@ -79,20 +97,43 @@ class Target:
     devices: tuple[Device, ...]
     portable: bool
     onednn: bool = field(default_factory=build_port.IsMklEnabled)
+    described: bool = False  # The caller named the devices.
 
     @classmethod
     def of(cls, devices: Iterable[Any] | None, portable: bool) -> Target:
-        return cls(local_devices() if devices is None else tuple(map(Device.of, devices)), portable)
+        if devices is None:
+            return cls(local_devices(), portable)
+        return cls(tuple(map(Device.of, devices)), portable, described=True)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the graph will run on these very devices. A file may be loaded on any."""
+        return self.described or not self.portable
 
     @functools.cached_property
     def gpus(self) -> tuple[Device, ...]:
         return tuple(device for device in self.devices if device.type == "GPU")
 
+    @functools.cached_property
+    def relies_on_gpu(self) -> bool:
+        """Whether a rewrite may emit what only a GPU can run."""
+        return bool(self.gpus) and self.is_settled
+
+    def without_gpus(self) -> Target:
+        """The target of a function that is called on the CPU, where its unplaced nodes then run."""
+        return dataclasses.replace(self, devices=tuple(device for device in self.devices if device.type != "GPU"))
+
     def device_type(self, node: Node) -> str:
         """The kind of device that TensorFlow will place the node on."""
-        if node.device and (requested := type_of_device(node.device)):
+        requested = type_of_device(node.device) if node.device else ""
+        if not self.gpus:
+            return requested or "CPU"
+        if not node.attrs.pure and not node.attrs.functions:  # An op runs where its resource lives.
+            owners = [value.node for value in node.inputs if value.dtype is tf.resource and value.node.device]
+            requested = (type_of_device(owners[0].device) if owners else "") or requested
+        if requested not in ("", "GPU"):
             return requested
-        return "GPU" if self.gpus and has_kernel(node.attrs, "GPU") else "CPU"
+        return "GPU" if node.attrs.info is None or has_kernel(node.attrs, "GPU") else "CPU"
 
     def uses_onednn(self, node: Node) -> bool:
         return self.onednn and not self.portable and self.device_type(node) == "CPU"
@@ -101,27 +142,90 @@ class Target:
         """Whether oneDNN takes this type on the CPU. Where it does not, TensorFlow falls back on its plain kernels."""
         return self.onednn and not self.portable and build_utils.IsDataTypeSupportedByOneDNNOnThisCPU(dtype)
 
+    def uses_gpu(self, node: Node) -> bool:
+        """Whether the node surely runs on a GPU."""
+        return self.relies_on_gpu and self.device_type(node) == "GPU"
+
     def can_run(self, attrs: Attrs, device_type: str) -> bool:
-        return not (self.portable and attrs.op[0] == "_") and has_kernel(attrs, device_type)
+        if self.portable and attrs.op[0] == "_":
+            return False
+        if device_type == "GPU" and not self.relies_on_gpu and not has_kernel(attrs, "CPU"):
+            return False  # Soft placement takes it to the CPU on a machine without a GPU.
+        return has_kernel(attrs, device_type)
+
+    def is_on_host(self, value: Value) -> bool:
+        """Whether a tensor is in host memory, where the GPU's kernels for int32 keep theirs too."""
+        node = value.node
+        if self.device_type(node) != "GPU":
+            return True
+        if node.attrs.info is None:
+            return value.dtype is tf.int32
+        kernel = _find_kernel(node.attrs, "GPU")
+        return kernel is not None and node.attrs.output_labels[value.port].partition(":")[0] in kernel.host_memory
+
+    def reads_from_host(self, node: Node, index: int) -> bool:
+        """Whether a node wants one of its inputs in host memory."""
+        info = node.attrs.info
+        if self.device_type(node) != "GPU":
+            return True
+        if info is None:
+            return node.inputs[index].dtype is tf.int32
+        kernel = _find_kernel(node.attrs, "GPU")
+        names = [arg.name for arg in info.inputs for _ in arg.dtypes(node.attrs)]
+        return kernel is not None and names[index] in kernel.host_memory
+
+    def keeps_work_in_place(self, old: Collection[Node], new: Collection[Node]) -> bool:
+        """Whether replacing nodes takes no GPU work to the host, and no arithmetic on shapes to the GPU."""
+        if not self.gpus:
+            return True
+        made = [value for node in new if node.op != "Const" for value in node.outputs]
+        gone = [value for node in old if self.device_type(node) == "GPU" for value in node.outputs]
+        if not gone:
+            return True
+        if any(self.device_type(value.node) != "GPU" for value in made):
+            return False
+        if all(self.is_on_host(value) and is_small(value) for value in gone):
+            return all(map(self.is_on_host, made))
+        return sum(map(self._is_bulk_on_host, made)) <= sum(map(self._is_bulk_on_host, gone))
+
+    def _is_bulk_on_host(self, value: Value) -> bool:
+        return self.is_on_host(value) and not is_small(value)
+
+
+def is_small(value: Value) -> bool:
+    size = size_of(value.shape)
+    return size is not None and size <= SMALL
+
+
+_Constraints = list[tuple[str, frozenset[int]]]
+
+
+class _Kernel(NamedTuple):
+    device_type: str
+    label: str
+    constraints: _Constraints
+    host_memory: frozenset[str]  # Names of inputs and outputs.
 
 
 def has_kernel(attrs: Attrs, device_type: str) -> bool:
     """Whether the op accepts these attributes' types, and has a kernel for them on that kind of device."""
     known = attrs.kernels
     if device_type not in known:
-        label = attrs.get("_kernel", "")
         known[device_type] = attrs.is_direct_call or (
             attrs.info is not None
             and _satisfies(attrs, _allowed_types(attrs.info))
-            and any(
-                device in (device_type, "DEFAULT") and own_label == label and _satisfies(attrs, constraints)
-                for device, own_label, constraints in _kernels(attrs.op)
-            )
+            and _find_kernel(attrs, device_type) is not None
         )
     return known[device_type]
 
 
-_Constraints = list[tuple[str, frozenset[int]]]
+def _find_kernel(attrs: Attrs, device_type: str) -> _Kernel | None:
+    label = attrs.get("_kernel", "")
+    for wanted in (device_type, "DEFAULT"):
+        for kernel in _kernels(attrs.op):
+            if kernel.device_type == wanted and kernel.label == label and _satisfies(attrs, kernel.constraints):
+                return kernel
+    return None
 
 
 def _satisfies(attrs: Attrs, constraints: _Constraints) -> bool:
@@ -142,6 +246,8 @@ def _allowed_types(info: Any) -> _Constraints:
 
 
 @functools.cache
-def _kernels(op: str) -> list[tuple[str, str, _Constraints]]:
-    registered = kernels.get_registered_kernels_for_op(op).kernel
-    return [(kernel.device_type, kernel.label, _type_constraints(kernel.constraint)) for kernel in registered]
+def _kernels(op: str) -> list[_Kernel]:
+    return [
+        _Kernel(each.device_type, each.label, _type_constraints(each.constraint), frozenset(each.host_memory_arg))
+        for each in kernels.get_registered_kernels_for_op(op).kernel
+    ]

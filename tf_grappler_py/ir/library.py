@@ -91,6 +91,11 @@ class Function:
         return proto
 
 
+def original_name(name: str) -> str:
+    """That of the function which a pass copied."""
+    return re.sub(r"_v[0-9]+x$", "", name)
+
+
 def called_names(nodes: Iterable[Node]) -> list[str]:
     return [name for node in nodes if node.attrs.functions for name in node.attrs.functions]
 
@@ -153,7 +158,7 @@ class Library:
     def add(self, body: Graph, like: Function | None = None, **attrs: Any) -> FunctionRef:
         """Make a function of `body`, with the attributes of `like`. Its signature must not change afterwards."""
         self._made += 1
-        body.name = f"{re.sub(r'_v[0-9]+x$', '', body.name)}_v{self._made}x"
+        body.name = f"{original_name(body.name)}_v{self._made}x"
         function = self._functions[body.name] = Function(self, body.name)
         function.body = body
         inherited = like.attrs if like else {}
@@ -229,7 +234,7 @@ class Export:
                 self._add_original(function)
 
     def _add(self, function: Function, rename: bool) -> None:
-        stem = _CONTENT_SUFFIX.sub("", re.sub(r"_v[0-9]+x$", "", function.name)) if rename else function.name
+        stem = _CONTENT_SUFFIX.sub("", original_name(function.name)) if rename else function.name
         proto = function.encode(stem, self.relink)
         if rename:
             digest = xxhash.xxh64_hexdigest(proto.SerializeToString(deterministic=True))

@@ -66,6 +66,7 @@ class _Proposal:
             self._has_the_same_outputs()
             and self._has_kernels()
             and self._find_bypassed()
+            and self.b.context.target.keeps_work_in_place(self.bypassed, self.new)
             and self._keeps_errors()
             and self._can_join_siblings()
         )
