@@ -10,6 +10,7 @@ from tf_grappler_py.ir import Function, Graph, Library, Node
 from tf_grappler_py.ir.library import called_names
 from tf_grappler_py.ir.ops import CALLS
 from tf_grappler_py.passes.declare import graph_pass
+from tf_grappler_py.passes.implementations import is_choice_open
 from tf_grappler_py.passes.inlining import can_inline, inline
 from tf_grappler_py.passes.specialization import specialize
 from tf_grappler_py.rewrite import Context
@@ -57,8 +58,8 @@ def _should_inline(function: Function, call: Node, graph: Graph, context: Contex
         return False
     if call.attrs.get("executor_type") or (context.item and call.name in context.item.checkpoint_ops):
         return False
-    if "api_implements" in function.attrs and context.target.portable:
-        return False  # Whoever loads the graph picks the implementation for their devices.
+    if is_choice_open(function, call, context):
+        return False
     if runs_seeded_kernel(call, context.library) and _count_callers(graph, context.library)[function.name] > 1:
         return False  # Its callers may share one stream of random numbers.
     return not (context.keeps_gradients and has_own_gradient(function, call, context))
