@@ -19,6 +19,7 @@ ORDER = (
     "debug_stripper",
     "pruning",
     "constfold",
+    "channels_last",
     "common_subgraph_elimination",
     "shape",
     "arithmetic",
