@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tf_grappler_py.ir import Graph
+from tf_grappler_py.passes.constants import settle_by_constants
 from tf_grappler_py.passes.declare import When, graph_pass
 from tf_grappler_py.rewrite import Context
 from tf_grappler_py.rewrite.driver import apply_rules
@@ -12,6 +13,10 @@ from tf_grappler_py.rewrite.driver import apply_rules
 def constant_folding(graph: Graph, context: Context) -> None:
     """Computes what is constant, and removes operations that do nothing."""
     apply_rules(graph, context, "constfold")
+    clock = graph.clock
+    settle_by_constants(graph, context)
+    if graph.clock != clock:
+        apply_rules(graph, context, "constfold")
 
 
 @graph_pass("shape", toggle="shape_optimization")

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from tf_grappler_py.analysis.evaluate import evaluate
+import numpy as np
+import tensorflow as tf
+
+from tf_grappler_py.analysis.evaluate import evaluate, filled
 from tf_grappler_py.analysis.failures import may_raise
-from tf_grappler_py.ir import Node
+from tf_grappler_py.ir import Node, Tensor
+from tf_grappler_py.ir import families as family
+from tf_grappler_py.ir.shape import is_static
 from tf_grappler_py.rewrite import Builder, Replacement, rule
 
 _FILLS = frozenset({"Fill", "OnesLike", "ZerosLike"})
+_MAY_BE_EMPTY = (
+    family.ELEMENTWISE
+    | family.RESHAPES
+    | family.REDUCTIONS
+    | family.BATCH_MATMULS
+    | {"BiasAdd", "ConcatV2", "GatherV2", "MatMul", "Pack", "Pad", "Slice", "StridedSlice", "Tile", "Transpose"}
+)
 _QUANTIZATION_EMULATION = ("FakeQuant", "QuantizeAndDequantize")
 
 
@@ -32,6 +44,28 @@ def _known_integers(node: Node, b: Builder) -> Replacement:
     if (numbers := value.ints()) is not None and not may_raise(node):
         b.drop(*node.inputs)
         return b.const(numbers if value.shape else numbers[0], value.dtype)
+
+
+@rule("OnesLike", "ZerosLike", stage="constfold", keeps_gradients=True)
+def materialize_fill(node: Node, b: Builder) -> Replacement:
+    """Zeros or ones like a tensor of known shape are a constant."""
+    dtype, shape = node.output.dtype, node.output.shape
+    if not is_static(shape) or not (dtype.is_numeric or dtype.is_bool) or _is_kept_by_config(node, b):
+        return None
+    if tensor := filled(Tensor.from_array(node.op == "OnesLike", dtype), shape):
+        b.drop(*node.inputs)
+        return b.const(tensor)
+
+
+@rule(*_MAY_BE_EMPTY, stage="constfold")
+def fold_empty_tensor(node: Node, b: Builder) -> Replacement:
+    """A result with no elements is a constant, if its op cannot fail."""
+    result = node.output
+    if result.shape and 0 in result.shape and is_static(result.shape) and not may_raise(node):
+        if result.dtype in (tf.variant, tf.resource):
+            return None
+        b.drop(*node.inputs)
+        return b.const(np.empty(result.shape), result.dtype)
 
 
 def _is_kept_by_config(node: Node, b: Builder) -> bool:

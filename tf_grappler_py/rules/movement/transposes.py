@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tf_grappler_py.ir import Node
 from tf_grappler_py.rewrite import Builder, Replacement, rule
-from tf_grappler_py.rules.reshapes import has_constant_target
+from tf_grappler_py.rules.movement.reshapes import has_constant_target
 
 TRANSPOSES = ("Transpose", "ConjugateTranspose")
 

@@ -1,0 +1,1 @@
+"""Ops that move, pick and join elements without changing them."""
