@@ -2,10 +2,20 @@
 
 from tf_grappler_py.analysis.target import Device
 from tf_grappler_py.decorator import optimize
-from tf_grappler_py.errors import DeadlineError, GrapplerError, InvalidGraphError, OptionError, PassError
+from tf_grappler_py.errors import (
+    DeadlineError,
+    DestinationError,
+    GrapplerError,
+    InvalidGraphError,
+    OptionError,
+    PassError,
+    ResultsDifferError,
+    SourceError,
+)
 from tf_grappler_py.graph_defs import optimize_graph_def
 from tf_grappler_py.inspection import GraphMemory, GraphProperties, TensorProperties
 from tf_grappler_py.item import Item
+from tf_grappler_py.models.optimize import optimize_saved_model
 from tf_grappler_py.passes.declare import register_pass
 from tf_grappler_py.report import Report
 from tf_grappler_py.rewrite import EXACT, FINITE, ROUNDING, rule
@@ -15,6 +25,7 @@ __all__ = [
     "FINITE",
     "ROUNDING",
     "DeadlineError",
+    "DestinationError",
     "Device",
     "GraphMemory",
     "GraphProperties",
@@ -24,9 +35,12 @@ __all__ = [
     "OptionError",
     "PassError",
     "Report",
+    "ResultsDifferError",
+    "SourceError",
     "TensorProperties",
     "optimize",
     "optimize_graph_def",
+    "optimize_saved_model",
     "register_pass",
     "rule",
 ]

@@ -34,7 +34,7 @@ _BASIC = ("function", "pruning", "constfold", "common_subgraph_elimination", "sh
 class Optimizer:
     """One run: its options, deadline and report. It edits graphs and the library of `shapes` in place."""
 
-    def __init__(self, options: Options, target: Target, shapes: Inference) -> None:
+    def __init__(self, options: Options, target: Target, shapes: Inference, report: Report | None = None) -> None:
         self.options = options
         self.plan = Plan.of(options)
         self.library = shapes.library

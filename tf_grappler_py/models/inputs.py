@@ -95,7 +95,9 @@ def candidate_inputs(signature: Signature, given: Arrays | None = None, seed: in
         shapes = tuple(_shape(port, *sizes) for port in missing.values())
         if sum(np.prod(shape, dtype=float) for shape in shapes) <= _MAX_GENERATED_ELEMENTS:
             random = np.random.default_rng(seed)
-            candidates[shapes] = {key: _generate(missing[key], shape, random) for key, shape in zip(missing, shapes)}
+            candidates[shapes] = {
+                key: _generate(missing[key], shape, seed, random) for key, shape in zip(missing, shapes)
+            }
     return [values | given for values in candidates.values()]
 
 
@@ -109,7 +111,7 @@ def _shape(port: Port, first: int, other: int, rank: int) -> tuple[int, ...]:
     return tuple(size if size >= 0 else other if axis else leading for axis, size in enumerate(declared))
 
 
-def _generate(port: Port, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+def _generate(port: Port, shape: tuple[int, ...], seed: int, random: np.random.Generator) -> np.ndarray:
     """A sparse or ragged tensor gets one element in each row."""
     assert port.dtype is not None
     values: Any
@@ -123,7 +125,7 @@ def _generate(port: Port, shape: tuple[int, ...], random: np.random.Generator) -
     elif port.part == "row_splits":
         values = np.arange(shape[0])
     elif port.dtype.is_floating or port.dtype.is_complex:
-        values = random.standard_normal(shape)
+        values = random.random(shape) if seed % 2 else random.standard_normal(shape)  # Some models need positives.
     elif port.dtype is tf.uint8:
         values = random.integers(0, 256, shape)
     else:  # A lone flag mostly means training, a lone integer a count, and other integers are indices.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from google.protobuf import message
@@ -13,6 +13,7 @@ from tf_grappler_py.tf_internals import meta_graph_pb2, ops, variable_pb2
 
 _MAIN_OPS = ("saved_model_main_op", "legacy_init_op")
 _TABLE_INITIALIZERS = "table_initializer"
+_LOADER_KEYS = (*_MAIN_OPS, _TABLE_INITIALIZERS, "asset_filepaths")
 _ASSETS = "saved_model_assets"
 CONTEXTS = ("cond_context", "while_context")
 
@@ -31,7 +32,7 @@ def init_ops(meta_graph: Any) -> list[str]:
 
 def loader_nodes(meta_graph: Any) -> list[str]:
     """What any loader may run or feed, the saver aside."""
-    listed = [name for key in (*_MAIN_OPS, _TABLE_INITIALIZERS, "asset_filepaths") for name in _listed(meta_graph, key)]
+    listed = [name for key in _LOADER_KEYS for name in _listed(meta_graph, key)]
     return [*init_ops(meta_graph), *listed, *asset_files(meta_graph)]
 
 
@@ -71,18 +72,19 @@ def _strings(proto: Any) -> Iterator[str]:
         if field.name in ("context_name", "save_slice_info_def"):
             continue
         items = [value] if isinstance(value, str | int | float | message.Message) else value
-        for item in [*items, *value.values()] if hasattr(value, "values") and callable(value.values) else items:
+        for item in [*items, *value.values()] if isinstance(value, Mapping) else items:
             if isinstance(item, message.Message):
                 yield from _strings(item)
             elif isinstance(item, str):
                 yield item
 
 
-def filter_collections(meta_graph: Any, is_kept: Callable[[list[str]], bool]) -> None:
-    """Remove the entries whose nodes are not kept, and the collections that this empties."""
-    for key in list(meta_graph.collection_def):
-        if verdicts := list(map(is_kept, entries(meta_graph, key))):
-            collection = meta_graph.collection_def[key]
+def keep_serving_collections(meta_graph: Any, nodes: Container[str]) -> None:
+    """Of the entries that name nodes, keep a loader's and the variables, where those are among `nodes`."""
+    for key in sorted(meta_graph.collection_def):
+        collection = meta_graph.collection_def[key]
+        is_for_serving = key in _LOADER_KEYS or key.endswith("variables")
+        if verdicts := [is_for_serving and all(name in nodes for name in entry) for entry in entries(meta_graph, key)]:
             values = getattr(collection, collection.WhichOneof("kind")).value
             values[:] = [value for value, verdict in zip(values, verdicts) if verdict]
             if not values:
