@@ -21,6 +21,7 @@ ORDER = (
     "pruning",
     "constfold",
     "channels_last",
+    "neutral_updates",
     "common_subgraph_elimination",
     "shape",
     "arithmetic",

@@ -209,6 +209,12 @@ def _by_formula(node: Node, of: _Of) -> Bounds:
     return _FORMULAS[node.op](*map(of, range(len(node.inputs))))
 
 
+@_transfer("AddN")
+def _of_terms(node: Node, of: _Of) -> Bounds:
+    dtype = node.output.dtype
+    return functools.reduce(lambda total, term: _fit(_sum(total, term), dtype), map(of, range(len(node.inputs))))
+
+
 @_transfer("Mul")
 def _of_product(node: Node, of: _Of) -> Bounds:
     return _squared(of(0)) if node.inputs[0] is node.inputs[1] else _product(of(0), of(1))

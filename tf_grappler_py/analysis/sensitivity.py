@@ -1,0 +1,84 @@
+"""Whether a tiny change to a value can grow into a large one in the nodes just after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tf_grappler_py.analysis.ranges import bounds
+from tf_grappler_py.ir import Node, Value
+from tf_grappler_py.ir import families as family
+
+_MAX_VISITED = 24
+_MOVES = family.IDENTITIES | family.RESHAPES | {"ConcatV2", "Pack", "Slice", "StridedSlice", "Tile", "Transpose"}
+_DIVIDE_BY_SECOND = family.DIVISIONS | {"DivNoNan", "Xdivy"}
+
+_STEPS = (family.COMPARISONS | family.DIVISIONS | {"Bucketize", "Ceil", "Floor", "Rint", "Round", "Sign"}) - {"RealDiv"}
+_HAVE_EDGES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Inv", "Log", "Log1p", "Pow", "Reciprocal", "Rsqrt", "Sqrt"})
+_HAVE_EDGES |= {"Atan2"}
+_PASS_ERRORS_ON = family.ELEMENTWISE | _MOVES | {"AddN", "BiasAdd"}
+
+_BLIND_TO_ZERO_SIGN = family.COMPARISONS | {"Abs", "Cos", "Cosh", "Exp", "IsFinite", "IsInf", "IsNan", "LogSoftmax"}
+_BLIND_TO_ZERO_SIGN |= {"Log", "Shape", "Sigmoid", "Size", "Softmax", "Softplus", "Square", "SquaredDifference"}
+_PASS_ZERO_SIGN_ON = _MOVES | family.ADDS | family.CONVOLUTIONS | family.BATCH_MATMULS | family.POOLS
+_PASS_ZERO_SIGN_ON |= {"AddN", "BiasAdd", "Cast", "Erf", "MatMul", "Max", "Maximum", "Mean", "Min", "Minimum", "Mul"}
+_PASS_ZERO_SIGN_ON |= {"Neg", "RealDiv", "Relu", "Relu6", "Sin", "Sqrt", "Sub", "Sum", "Tanh"}
+
+
+def tolerates_rounding(value: Value) -> bool:
+    """False if a step or the edge of a domain follows closely, as in `floor(x / 49)` or `acos(x / r)`.
+
+    There a change in the last bit moves an integer or makes a NaN.
+    """
+
+    def judge(user: Node, read: Value) -> bool | None:
+        if user.op in _STEPS or _divides_by(user, read) or (user.op == "Cast" and not user.output.dtype.is_floating):
+            return False
+        if user.op in _HAVE_EDGES and not (user.op == "Pow" and _is_whole_and_positive(user.inputs[1])):
+            return False
+        return None if user.op in _PASS_ERRORS_ON else True
+
+    return _walk(value, judge, when_out_of_sight=True)
+
+
+def ignores_sign_of_zero(value: Value) -> bool:
+    """Whether every result provably stays as it is when zeros in `value` change their sign."""
+
+    def judge(user: Node, read: Value) -> bool | None:
+        if read.dtype.is_complex:  # It picks the side of a branch cut.
+            return False
+        if user.op in _BLIND_TO_ZERO_SIGN or (user.op == "Cast" and user.output.dtype.is_integer):
+            return True
+        if user.op not in _PASS_ZERO_SIGN_ON or _divides_by(user, read):
+            return False
+        if user.op in family.ADDS or user.op == "BiasAdd":  # A sum is -0 only if both terms are.
+            return any(x.const is not None and not bounds(x).may_be_negative_zero for x in user.inputs) or None
+        return None
+
+    return _walk(value, judge, when_out_of_sight=False)
+
+
+def _walk(start: Value, judge: Callable[[Node, Value], bool | None], when_out_of_sight: bool) -> bool:
+    """Follow the uses of `start` until `judge` has said True of each path or False of one."""
+    queue, seen, visits = [start], {start}, 0
+    for value in queue:
+        if value.node.pinned and not when_out_of_sight:
+            return False
+        for user in value.uses:
+            visits += 1
+            if visits > _MAX_VISITED:
+                return when_out_of_sight
+            verdict = when_out_of_sight if user.sealed else judge(user, value)
+            if verdict is False:
+                return False
+            if verdict is None and user.output not in seen:
+                seen.add(user.output)
+                queue.append(user.output)
+    return True
+
+
+def _divides_by(user: Node, read: Value) -> bool:
+    return user.op in _DIVIDE_BY_SECOND and user.inputs[1] is read
+
+
+def _is_whole_and_positive(exponent: Value) -> bool:
+    return any(exponent.is_filled_with(number) for number in (1, 2, 3, 4))
