@@ -12,11 +12,12 @@ from tf_grappler_py.ir.ops import ARG, FEED, PLACEHOLDERS, READS
 from tf_grappler_py.ir.shape import contradict, refine
 from tf_grappler_py.ir.traversal import depends_on
 from tf_grappler_py.rewrite.builder import Builder
-from tf_grappler_py.rewrite.erase import erase_unused
+from tf_grappler_py.rewrite.erase import erase_unused, is_erasable
 from tf_grappler_py.rewrite.needs import Needs
 from tf_grappler_py.rewrite.rule import Replacement
 
 _MAX_BYPASSED = 512  # Beyond the root's own inputs. A longer walk means that a rule forgot `b.drop`.
+_MAX_LOOKED_PAST = 64
 _CANNOT_FAIL = PLACEHOLDERS - {"PlaceholderWithDefault"} | {ARG, FEED, "Const", "VarHandleOp"}
 
 
@@ -42,6 +43,7 @@ class _Proposal:
         self.leaves: dict[Value, None] = {}  # Values of the graph that the replacement reads.
         self.bypassed: dict[Node, None] = {}  # The old nodes, and those between them and the leaves.
         self.dropped: dict[Value, None] = {}  # Values that those read and the replacement does not.
+        self.unread: set[Node] = set()  # Those, and the harmless nodes that only they needed.
         self.controls: dict[Node, None] = {}  # What the replacement has to wait for.
         self.awaited: list[Value] = []  # Dropped values that it has to wait for too.
         self._find_new_nodes()
@@ -122,16 +124,24 @@ class _Proposal:
                     bypassed[before] = None
                     stack.append(before)
         self.controls = {node: None for node in self.controls if node not in self.old}
+        self.unread = set(bypassed)
         self.awaited = [value for value in self.dropped if value.node.guarded or self._would_lose_error(value)]
         return True
 
     def _would_lose_error(self, value: Value) -> bool:
         """Whether a dropped value was the only reason to run something that matters."""
-        node = value.node
-        if node.op in _CANNOT_FAIL or any(leaf.node is node for leaf in self.leaves):
-            return False
-        # If it has to be waited for, `erase_unused` finds what before it matters, if anything.
-        return not self.needs.still_runs(node, self.old, self.bypassed)
+        # Waiting for nothing would still mark all that follows as guarded, so harmless nodes are looked past.
+        stack, read = [value.node], {leaf.node for leaf in self.leaves}
+        for _ in range(_MAX_LOOKED_PAST):
+            node = stack.pop()
+            if not (node.op in _CANNOT_FAIL or node in read or self.needs.still_runs(node, self.old, self.unread)):
+                if not is_erasable(node) or may_raise(node):
+                    return True
+                self.unread.add(node)
+                stack += node.predecessors()
+            if not stack:
+                return False
+        return True  # `erase_unused` then finds what matters, if anything.
 
     def _keeps_errors(self) -> bool:
         covered = self.b.covered
