@@ -19,6 +19,7 @@ def test_known_sizes_fold_beside_unknown_ones(check):
     case = check(fold_constants, lambda x: tf.shape(x)[1] * tf.rank(x))
     case.fires(f32[None, 3], leaves=[])
     case.holds_back(f32[...])
+    check(fold_constants, lambda x: tf.unstack(tf.shape(x))[1]).fires(f32[None, 3], leaves=[])
 
 
 def test_a_constant_that_fails_still_fails(check):

@@ -29,7 +29,7 @@ def fold_constants(node: Node, b: Builder) -> Replacement:
     inputs = node.inputs
     if not inputs or not node.attrs.pure:
         return None
-    if len(node.outputs) == 1 and node.output.items is not None and (known := _known_integers(node, b)):
+    if known := _known_integers(node, b):
         return known
     if inputs[0].const is None or inputs[-1].const is None or _is_kept_by_config(node, b):
         return None
@@ -40,10 +40,13 @@ def fold_constants(node: Node, b: Builder) -> Replacement:
 
 def _known_integers(node: Node, b: Builder) -> Replacement:
     """Shape arithmetic that inference has worked out needs no kernel, and no constant inputs."""
-    value = node.output
-    if (numbers := value.ints()) is not None and not may_raise(node):
+    known = {}
+    for value in node.outputs:
+        if value.items is not None and (value.uses or node.pinned) and (numbers := value.ints()) is not None:
+            known[value] = numbers if value.shape else numbers[0]
+    if known and not may_raise(node):
         b.drop(*node.inputs)
-        return b.const(numbers if value.shape else numbers[0], value.dtype)
+        return {value: b.const(numbers, value.dtype) for value, numbers in known.items()}
 
 
 @rule("OnesLike", "ZerosLike", stage="constfold", keeps_gradients=True)
