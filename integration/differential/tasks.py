@@ -1,0 +1,58 @@
+"""What runs in a worker process."""
+
+import itertools
+import resource
+import signal
+
+from integration.differential.generator import generate
+from integration.differential.judge import InvalidTrial, judge
+from integration.differential.motifs import motifs_by_rule
+from integration.differential.shrinking import describe, shrink
+from tf_grappler_py import FINITE
+from tf_grappler_py.rules import builtin_rules
+
+_MAX_SECONDS = 120
+_MAX_BYTES = 3 << 30
+_is_optimizing = None  # Shared with the parent, which reads it when this process has died.
+
+
+def start(is_optimizing):
+    global _is_optimizing
+    _is_optimizing = is_optimizing
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_BYTES, _MAX_BYTES))
+
+
+def perform(name, *arguments):
+    signal.alarm(_MAX_SECONDS)  # It ends the process, which is all that stops a kernel.
+    try:
+        return globals()[name](*arguments)
+    finally:
+        signal.alarm(0)
+
+
+def _judged(seed, rules, attempt):
+    """The first valid trial of the seed, and its verdict."""
+    for number in itertools.count(attempt * 100):
+        _is_optimizing.value = False
+        trial = generate(seed * 1000 + number, rules)
+        try:
+            return trial, judge(trial, lambda: setattr(_is_optimizing, "value", True))
+        except InvalidTrial:
+            if number % 100 == 99:
+                raise
+
+
+def check(seed, rules, attempt):
+    return vars(_judged(seed, rules, attempt)[1])
+
+
+def explain(seed, rules, attempt):
+    trial, verdict = shrink(*_judged(seed, rules, attempt))
+    return f"{verdict.detail}\n{describe(trial, verdict)}"
+
+
+def default_rules():
+    """Those that a random graph can fire: all but the ones whose every case needs `fast_math` or a device."""
+    motifs = motifs_by_rule()
+    rules = [rule.name for rule in builtin_rules() if rule.numerics is not FINITE]
+    return [name for name in rules if name not in motifs or any(m.fires and m.is_default for m in motifs[name])]
