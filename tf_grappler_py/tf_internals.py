@@ -23,14 +23,16 @@ from tensorflow.core.protobuf import (
     trackable_object_graph_pb2,
 )
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import cancellation, record
 from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager import core as eager_core
-from tensorflow.python.eager import record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.framework import kernels, op_def_registry, ops
 from tensorflow.python.framework import meta_graph as meta_graph_lib
 from tensorflow.python.framework.func_graph import FuncGraph
+from tensorflow.python.grappler import cluster as grappler_cluster
+from tensorflow.python.grappler import tf_optimizer
 from tensorflow.python.ops import gradients_util, handle_data_util, resource_variable_ops
 from tensorflow.python.saved_model import save_context
 from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting

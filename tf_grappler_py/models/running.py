@@ -125,9 +125,14 @@ class LoadedModel:
 
     def _refuse_outside_effects(self, fetches: Iterable[str], feeds: Iterable[str]) -> None:
         for node in self.node_defs(fetches, feeds):
-            prints_to_file = node.op == "PrintV2" and b"file://" in _stream(node)
-            if prints_to_file or (_ACTS_OUTSIDE.fullmatch(node.op) and op_def_registry.get(node.op)):
+            if acts_outside(node):
                 raise CannotRunError(f"node {node.name!r} of op {node.op} would act outside this process")
+
+
+def acts_outside(node: Any) -> bool:
+    """Whether running a NodeDef may be seen outside this process."""
+    prints_to_file = node.op == "PrintV2" and b"file://" in _stream(node)
+    return prints_to_file or bool(_ACTS_OUTSIDE.fullmatch(node.op) and op_def_registry.get(node.op))
 
 
 def _stream(node: Any) -> bytes:
