@@ -63,13 +63,10 @@ def make_comparable(graph_def):
             node.attr.pop("_lower_using_switch_merge", None)
 
 
-def builtin_grappler(graph_def, feeds, fetches):
+def builtin_grappler(graph_def, fetches):
+    """It takes the placeholders for the feeds."""
     meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
     meta_graph.collection_def["train_op"].node_list.value.extend(fetches)
-    placeholders = {node.name for node in graph_def.node if node.op == "Placeholder"}
-    for name in feeds:
-        if name.partition(":")[0] not in placeholders:  # It takes those for feeds by itself.
-            meta_graph.signature_def["default"].inputs[name].name = name
     config = tf.compat.v1.ConfigProto()
     config.graph_options.rewrite_options.SetInParent()
     return tf_optimizer.OptimizeGraph(config, meta_graph)
@@ -97,16 +94,19 @@ def optimize(graph_def, feeds, fetches):
 def measure(name, graph_def, feeds, fetches, shows_ops):
     """Prints a row. Returns the ratio of node counts, and the share of nodes that a second run changes."""
     make_comparable(graph_def)
-    theirs = count_ops(builtin_grappler(graph_def, feeds, fetches))
+    theirs = count_ops(builtin_grappler(graph_def, fetches))
+    placeholders = {f"{node.name}:0" for node in graph_def.node if node.op == "Placeholder"}
+    feeds = [name for name in feeds if name in placeholders]
     once, _ = optimize(graph_def, feeds, fetches)
     twice, report = optimize(once, feeds, fetches)
-    ours = count_ops(once)
-    changes = max(sum(report.rules.values()), abs(ours.total() - count_ops(twice).total()))
+    ours, again = count_ops(once), count_ops(twice)
+    # Each run takes out the EnsureShape guards against the loader's fusions, and puts them back.
+    changes = max(sum(report.rules.values()) - ours["EnsureShape"], (ours - again).total(), (again - ours).total())
     ratio = ours.total() / theirs.total()
     print(f"{name:18}{count_ops(graph_def).total():9}{theirs.total():9}{ours.total():9}{ratio:9.2f}{changes:9}")
     if shows_ops:
         print(f"    we leave more: {dict(ours - theirs)}\n    we leave fewer: {dict(theirs - ours)}")
-        print(f"    second run: {dict(report.rules)}, removes {dict(ours - count_ops(twice))}")
+        print(f"    second run: {dict(report.rules)}, removes {dict(ours - again)}")
     return ratio, changes / ours.total()
 
 
