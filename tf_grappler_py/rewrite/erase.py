@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.ir import Graph, Node
-from tf_grappler_py.ir.ops import MERGES, NEED_ANCHORS, READS
+from tf_grappler_py.ir.ops import ARG, MERGES, NEED_ANCHORS, READS
 
 _MAX_NEW_EDGES = 64
 
@@ -49,4 +49,4 @@ def _can_step_aside(node: Node) -> bool:
 
 
 def _is_inert(node: Node) -> bool:
-    return node.op == "Const" and not node.controls
+    return node.op in ("Const", ARG) and not node.controls

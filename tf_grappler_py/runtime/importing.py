@@ -27,6 +27,7 @@ def import_program(program: Program, original: Any) -> Any:
         for index, tensor in enumerate(program.bound_inputs(original.captured_inputs)):
             graph.add_capture(tensor, _placeholder_like(tensor, f"captured_{index}"))
         used = {f"{arg.name}:0": tensor for arg, tensor in zip(body.args, graph.inputs) if arg.has_consumers}
+        used |= {f"^{arg.name}": tensor for arg, tensor in zip(body.args, graph.inputs) if arg.followers}
         wanted = [*(f"{result.name}:0" for result in body.results), body.done.name]
         *graph.outputs, done = tf.graph_util.import_graph_def(graph_def, used, wanted, name="")
         graph.control_outputs = [done] if done.control_inputs else []
