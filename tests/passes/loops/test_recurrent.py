@@ -7,6 +7,8 @@ import tf_grappler_py as grappler
 from tests.passes.loops.support import WHILES, check, repeat, spec
 from tests.runtime.support import assert_same, noise, unoptimized
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
+
 BLOCKS = ["block_lstm", "block_lstm_cell", "block_gru_cell"]
 STEPS, UNITS = 24, 4
 XS = noise(STEPS, 2, 3)
@@ -45,15 +47,20 @@ def test_bidirectional_layers_with_special_values():
     assert not check(fn, [tf.constant(x)], fires=["block_lstm"]) & WHILES
 
 
-@pytest.mark.filterwarnings("ignore:.*does not support masking")
 @pytest.mark.parametrize("kind", [keras.layers.LSTM, keras.layers.GRU])
 def test_masks(kind):
     layer = built(kind(UNITS, return_sequences=True, return_state=True))
-    calls = [[noise(3, steps, 3), noise(3, steps) > 0] for steps in (STEPS, 1)] + [[noise(0, 2, 3), noise(0, 2) > 0]]
-    fn = lambda x, mask: layer(x, mask=mask)  # noqa: E731
-    steps = ["block_lstm_cell"] if kind is keras.layers.LSTM else ["merge_adjacent_gates", "split_gates_at_once"]
+    calls = [[noise(batch, steps, 3)] for batch, steps in [(3, STEPS), (3, 1), (0, 2)]]
+    fused = ["block_lstm_cell"] if kind is keras.layers.LSTM else ["merge_adjacent_gates", "split_gates_at_once"]
+    masked = lambda x: layer(x, mask=tf.reduce_sum(x, 2) > 0)  # noqa: E731
+    check(masked, *calls, signature=[spec(None, None, 3)], fires=fused, holds_back=["block_lstm"])
+
+
+def test_a_mask_that_may_broadcast_the_state():
+    layer = built(keras.layers.LSTM(UNITS))
+    calls = [[noise(3, 5, 3), noise(batch, steps) > 0] for batch, steps in [(3, 5), (1, 5), (3, 4)]]
     signature = [spec(None, None, 3), spec(None, None, dtype=tf.bool)]
-    check(fn, *calls, signature=signature, fires=steps, holds_back=["block_lstm"])
+    check(lambda x, mask: layer(x, mask=mask), *calls, signature=signature, fires=["batch_loop_inputs"])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.ir import Node, Value
+from tf_grappler_py.ir.shape import is_static
 from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.passes.loops.costs import MAX_REPEATED_BODY, MAX_UNROLLED, MAX_UNROLLED_IN_FILES
 from tf_grappler_py.passes.loops.loop import Loop
@@ -32,6 +34,14 @@ def _trip(loop: Loop, b: Builder, nodes: list[Node], values: dict[Value, Value])
     return constants | {each.current: values[each.next] for each in loop.variables}
 
 
+def _may_be_rejected(node: Node) -> bool:
+    """Whether the graph might not even load, where the loop failed only once it ran that far."""
+    if not node.attrs.pure or not all(is_static(value.shape) for value in node.inputs):
+        return False
+    has_fixed_bounds = node.op in ("Slice", "StridedSlice") and node.inputs[1].const is not None
+    return (has_fixed_bounds or (node.output.shape is None and "TensorList" not in node.op)) and may_raise(node)
+
+
 @Step
 def unroll_loop(loop: Loop) -> bool:
     """A short loop with a known number of trips is written out."""
@@ -45,6 +55,8 @@ def unroll_loop(loop: Loop) -> bool:
     for _ in range(trips):
         history.append(values)
         values = _trip(loop, loop.outside, nodes, values)
+    if any(_may_be_rejected(value.node) for each in history for value in each.values() if not value.node.attached):
+        return False
     for collector in collectors(loop):
         items = [each[collector.item] for each in (history[-1:] if collector.keeps_last_only else history)]
         stacked = loop.outside.op("Pack", *items)
