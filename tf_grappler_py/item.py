@@ -107,11 +107,20 @@ class Item:
                 find_value(graph, name)
         for node in self._preserved(graph) if self.fetches else graph:
             node.pinned = True
+        _pin_needed_placeholders(graph)
         for name in self.feeds:
             _hide_feed(graph, name)
         graph.order()
         producer = self.graph_def.versions.producer
         return graph, Inference(library, scalars_may_be_unknown=producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK)
+
+
+def _pin_needed_placeholders(graph: Graph) -> None:
+    """Whoever runs the graph feeds these, named as feeds or not, and cannot feed one that is gone."""
+    if unnamed := [node for node in graph.find(PLACEHOLDERS) if not node.pinned]:
+        needed = fan_in(node for node in graph.nodes.values() if node.pinned)
+        for node in unnamed:
+            node.pinned = node in needed
 
 
 def _hide_feed(graph: Graph, name: str) -> None:

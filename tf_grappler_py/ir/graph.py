@@ -8,7 +8,7 @@ from typing import Any
 
 from tf_grappler_py.ir.attrs import Attrs, constant_attrs, make_attrs
 from tf_grappler_py.ir.node import Node, Value
-from tf_grappler_py.ir.ops import ARG, DONE, FRAME_OPS, NEED_ANCHORS, RESULT
+from tf_grappler_py.ir.ops import ARG, DONE, FRAME_OPS, RESULT
 from tf_grappler_py.ir.tensor import Tensor
 from tf_grappler_py.ir.traversal import topological_order
 
@@ -225,8 +225,8 @@ class Graph:
             self.add_controls(follower, new)
 
     def anchor(self, value: Value, avoid: Container[Node] = ()) -> Node:
-        """A node to wait for `value` on. A control edge from a Switch itself would select no branch."""
-        if value.op not in NEED_ANCHORS:
+        """A node to wait for `value` on."""
+        if not value.node.needs_anchor:
             return value.node
         for user in value.uses:
             if user.op == "Identity" and not user.controls and not user.pinned and user not in avoid:

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_grappler_py.ir.attrs import Attrs
+from tf_grappler_py.ir.ops import FEED, SWITCHES
 from tf_grappler_py.ir.shape import Dim, Shape, StaticShape
 from tf_grappler_py.ir.tensor import Tensor
+
+_INDIRECT = SWITCHES | {FEED, "PlaceholderWithDefault"}
 
 Items: TypeAlias = tuple[Dim | None, ...]
 
@@ -141,6 +144,14 @@ class Node:
     @property
     def is_unused(self) -> bool:
         return not (self.pinned or self.followers or self.has_consumers)
+
+    @property
+    def needs_anchor(self) -> bool:
+        """Whether waiting for it is other than waiting for an output.
+
+        That selects no branch of a Switch, runs what a feed cuts off, and skips the results of a lowered function.
+        """
+        return self.op in _INDIRECT or bool(self.attrs.functions)
 
     def consumers(self) -> Iterator[Node]:
         """The nodes that read an output. One that reads several comes several times."""

@@ -20,8 +20,6 @@ ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})
 NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 FRAME_OPS = SWITCHES | MERGES | ENTERS | EXITS | NEXT_ITERATIONS | {"LoopCond", "ControlTrigger"}
-# Waiting for one of these is not waiting for its output: it selects no branch, or runs what a feed cuts off.
-NEED_ANCHORS = SWITCHES | {FEED, "PlaceholderWithDefault"}
 
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})

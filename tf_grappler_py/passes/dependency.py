@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tf_grappler_py.ir import Graph, Node
-from tf_grappler_py.ir.ops import ARG, MERGES, NEED_ANCHORS, PLACEHOLDERS, READS
+from tf_grappler_py.ir.ops import ARG, MERGES, PLACEHOLDERS, READS
 from tf_grappler_py.ir.traversal import fan_in
 from tf_grappler_py.passes.declare import When, graph_pass
 from tf_grappler_py.passes.pruning import bypass_identities, prune
@@ -24,7 +24,7 @@ def dependency_optimizer(graph: Graph, context: Context) -> None:
         return
     _release_reads(graph)
     for node in [node for node in graph.order() if node.followers]:
-        if node.op in _SOURCES and not node.controls and not node.sealed:
+        if not node.controls and (node.op == "Placeholder" or (node.op in _SOURCES and not node.sealed)):
             graph.move_followers(node, [])
         elif node.op == "NoOp":
             _bypass_no_op(node, graph)
@@ -69,7 +69,7 @@ def _bypass_no_op(node: Node, graph: Graph) -> None:
 
 def _drop_repeats(node: Node, graph: Graph) -> None:
     """A control edge beside a data edge says nothing more."""
-    if node.op not in NEED_ANCHORS and len(node.outputs) == 1 and not node.attrs.functions:
+    if len(node.outputs) == 1 and not node.needs_anchor:
         for follower in [user for user in node.output.uses if user in node.followers]:
             # A Merge does not wait for each input, nor does a function that the runtime inlines.
             if follower.op not in MERGES and not follower.attrs.functions:

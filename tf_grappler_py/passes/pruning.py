@@ -5,7 +5,7 @@ from __future__ import annotations
 from tf_grappler_py.analysis.effects import has_effect
 from tf_grappler_py.ir import Graph, Node
 from tf_grappler_py.ir.families import GRADIENT_BARRIERS
-from tf_grappler_py.ir.ops import MERGES, NEED_ANCHORS
+from tf_grappler_py.ir.ops import MERGES
 from tf_grappler_py.ir.traversal import fan_in
 from tf_grappler_py.passes.declare import graph_pass
 from tf_grappler_py.passes.specialization import replace_node
@@ -48,7 +48,7 @@ def bypass_identities(graph: Graph, context: Context) -> None:
 def _can_bypass(node: Node, graph: Graph) -> bool:
     if node.device and any(value.node.device not in ("", node.device) for value in node.inputs):
         return False  # It marks a copy to another device.
-    if node.followers and any(value.op in NEED_ANCHORS for value in node.inputs):
+    if node.followers and any(value.node.needs_anchor for value in node.inputs):
         return False
     if len(node.inputs) > 1 and (graph.has_frames or not _are_lanes_independent(node)):
         return False

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.ir import Graph, Node
-from tf_grappler_py.ir.ops import ARG, MERGES, NEED_ANCHORS, READS
+from tf_grappler_py.ir.ops import ARG, MERGES, READS
 
 _MAX_NEW_EDGES = 64
 
@@ -40,7 +40,7 @@ def erase_unused(graph: Graph, nodes: Iterable[Node], covered: Collection[Node] 
 
 
 def _can_step_aside(node: Node) -> bool:
-    if node.op == "Identity" and node.inputs[0].op in NEED_ANCHORS:
+    if node.op == "Identity" and node.inputs[0].node.needs_anchor:
         return False
     if any(follower.op in MERGES for follower in node.followers):  # A Merge treats its controls unlike others.
         return False
