@@ -5,6 +5,7 @@ import resource
 import signal
 
 from integration.differential.generator import generate
+from integration.differential.guards import guards_of, without_guard
 from integration.differential.judge import InvalidTrial, judge
 from integration.differential.motifs import motifs_by_rule
 from integration.differential.shrinking import describe, shrink
@@ -56,3 +57,20 @@ def default_rules():
     motifs = motifs_by_rule()
     rules = [rule.name for rule in builtin_rules() if rule.numerics is not FINITE]
     return [name for name in rules if name not in motifs or any(m.fires and m.is_default for m in motifs[name])]
+
+
+def guards():
+    tested = default_rules()
+    rules = [rule for rule in builtin_rules() if rule.name in tested and rule.name in motifs_by_rule()]
+    return [(rule.name, index, text) for rule in rules for index, text in enumerate(guards_of(rule))]
+
+
+def check_without_guard(name, index, graphs):
+    """The first kind of fault that shows without the guard, and not with it."""
+    rule = next(rule for rule in builtin_rules() if rule.name == name)
+    for seed in range(graphs):
+        with without_guard(rule, index):
+            trial, verdict = _judged(seed, [name], 0)
+        if verdict.kind and not judge(trial).kind:
+            return verdict.kind
+    return ""
