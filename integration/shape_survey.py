@@ -42,15 +42,19 @@ def corpus_subjects(entry):
         return
     meta_graph = loader_impl.SavedModelLoader(str(path)).get_meta_graph_def_from_tags(entry["tags"])
     signature, saver = meta_graph.signature_def[entry["signature"]], meta_graph.saver_def
-    feeds = {info.name: inputs[key] for key, info in signature.inputs.items()}
+    if any(info.HasField("coo_sparse") for info in signature.inputs.values()):
+        function = tf.saved_model.load(str(path), entry["tags"]).signatures[entry["signature"]]
+        feeds = {tensor.name: inputs[key] for key, tensor in zip(function._arg_keywords, function.inputs)}
+    else:
+        feeds = {info.name: inputs[key] for key, info in signature.inputs.items()}
     feeds |= loader_impl.get_asset_tensors(str(path), meta_graph)
     init_ops = [info.name for info in meta_graph.signature_def["__saved_model_init_op"].outputs.values()]
-    for key in ("saved_model_main_op", "legacy_init_op"):
+    for key in ("saved_model_main_op", "legacy_init_op", "table_initializer"):
         init_ops += meta_graph.collection_def[key].node_list.value
-    if (path / "variables" / "variables.index").exists():
+    if saver.restore_op_name:
         feeds[saver.filename_tensor_name] = str(path / "variables" / "variables")
         init_ops.insert(0, saver.restore_op_name)
-    fetches = [info.name for info in signature.outputs.values()]
+    fetches = [info.name or info.coo_sparse.values_tensor_name for info in signature.outputs.values()]
     yield entry["name"], Subject(Item(meta_graph.graph_def, fetches, feeds, init_ops=init_ops))
 
 

@@ -28,7 +28,7 @@ SCRATCH = -1  # In place of an output's number: memory that a node needs only wh
 SWAP_TO_HOST = "_swap_to_host"
 _STRING_BYTES = 24  # Without the text of a long one.
 
-_RESIDENTS = op.PLACEHOLDERS | op.VARIABLES | {op.ARG, op.FEED, "Const"}
+RESIDENTS = op.PLACEHOLDERS | op.VARIABLES | {op.ARG, op.FEED, "Const"}
 # Each output is the first input's buffer.
 _VIEWS = (
     family.IDENTITIES
@@ -97,11 +97,17 @@ def bytes_of(value: Value) -> int:
     return count * (_STRING_BYTES if dtype.base_dtype is tf.string else dtype.size)
 
 
-def schedule(graph: Graph) -> list[Node]:
-    """An order like the executor's, which starts each node as soon as its inputs are there."""
+def depths(graph: Graph) -> dict[Node, int]:
+    """The length of the longest path to each node."""
     depth: dict[Node, int] = {}
     for node in graph.order():
         depth[node] = 1 + max([depth.get(before, 0) for before in node.predecessors()], default=0)
+    return depth
+
+
+def schedule(graph: Graph) -> list[Node]:
+    """An order like the executor's, which starts each node as soon as its inputs are there."""
+    depth = depths(graph)
     return sorted(depth, key=depth.__getitem__)
 
 
@@ -130,7 +136,7 @@ class Simulation:
             size = bytes_of(value)
             buffer = next((each for each in self._reusable(value, size) if each.device == device), None)
             if buffer is None:
-                buffer = Buffer(node.name, value.port, size, step, step, device, node.op in _RESIDENTS)
+                buffer = Buffer(node.name, value.port, size, step, step, device, node.op in RESIDENTS)
                 if buffer.resident:
                     buffer.allocated, buffer.released = 0, math.inf
                 self.buffers.append(buffer)

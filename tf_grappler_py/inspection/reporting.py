@@ -14,6 +14,7 @@ from tf_grappler_py.ir import Graph, Node, Shape, StaticShape, Value
 from tf_grappler_py.ir.decode import find_value
 from tf_grappler_py.ir.ops import ENTERS, FEED, PLACEHOLDERS, SWITCHES
 from tf_grappler_py.ir.shape import contradict, refine, union, unknown
+from tf_grappler_py.ir.traversal import fan_in
 
 _MAX_EVALUATED_BYTES = 1 << 16
 _QUEUES = ("FIFOQueueV2", "PaddingFIFOQueueV2", "RandomShuffleQueueV2", "FIFOQueue", "RandomShuffleQueue")
@@ -66,13 +67,15 @@ class ReportingInference(Inference):
         return [None if shape is None else (count, *shape) for shape in shapes]
 
     def _settle_queues(self) -> None:
-        """A queue holds what its enqueues put in. Those of unknown rank come last, as they may follow a dequeue."""
-        enqueues = [(node, queue) for node in self.graph.find(_ENQUEUES) if (queue := _queue_of(node))]
-        for admits_unknown in (False, True):
+        """A queue holds what its enqueues put in. One that follows a dequeue waits until that has a shape."""
+        enqueues = {node: queue for node in self.graph.find(_ENQUEUES) if (queue := _queue_of(node))}
+        filled = set(enqueues.values())
+        sources = {node: {_queue_of(n) for n in fan_in([node]) if n.op in _DEQUEUES} & filled for node in enqueues}
+        for is_patient in (True, False):
             while True:
                 before = dict(self._queued)
-                for node, queue in enqueues:
-                    if admits_unknown or all(value.shape is not None for value in node.inputs[1:]):
+                for node, queue in enqueues.items():
+                    if not is_patient or sources[node] <= before.keys():
                         self._admit(node, queue)
                 if self._queued == before:
                     break

@@ -57,8 +57,10 @@ def _equal_shapes(node: Node) -> list[tuple[Shape, Shape]]:
         return []
     if op in family.UNARY_GRADIENTS or op in ("AddN", "EnsureShape"):
         return [(result, shape) for shape in shapes]
-    if op in ("Pack", "Select"):
-        return [(shapes[-1], shape) for shape in shapes[op == "Select" :]]
+    if op == "Pack":
+        return [(shapes[0], shape) for shape in shapes]
+    if op == "Select":  # Its condition is a scalar, has an entry for each row, or is like the result.
+        return [(result[: len(shape)], shape) for shape in shapes if shape]
     if op == "ConcatV2" and (axis := node.inputs[-1].ints()):
         at = axis[0] % len(result)
         return [(result[:at] + result[at + 1 :], shape[:at] + shape[at + 1 :]) for shape in shapes[:-1] if shape]

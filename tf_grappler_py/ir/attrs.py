@@ -22,6 +22,7 @@ ANNOTATIONS = frozenset(
         "_cloned",
         "_collective_manager_ids",
         "_disable_call_shape_inference",
+        "_grappler_relax_allocator_constraints",
         "_handle_dtypes",
         "_handle_shapes",
         "_has_manual_control_dependencies",

@@ -123,6 +123,15 @@ def data_dependent(x):
     ]
 
 
+def examples(x):
+    features = {
+        "a": tf.io.VarLenFeature(tf.int64),
+        "b": tf.io.FixedLenFeature([2], tf.float32, [0.0, 0.0]),
+        "c": tf.io.FixedLenSequenceFeature([3], tf.float32, allow_missing=True),
+    }
+    return tf.io.parse_example(tf.fill(tf.shape(x)[:1], ""), features)
+
+
 def losses(x):
     sparse = tf.nn.sparse_softmax_cross_entropy_with_logits(ids(x[:, 0]), x)
     return sparse + raw.SoftmaxCrossEntropyWithLogits(features=x, labels=tf.stop_gradient(x)).loss
@@ -139,6 +148,7 @@ CASES = {
     "maths": (maths, (3, 4, 6), (4, 6)),
     "windows": (windows, IMAGE),
     "images": (images, IMAGE),
+    "examples": (examples, (3,)),
     "draws": (draws, (3, 4)),
     "data_dependent": (data_dependent, (3, 4)),
     "gradients_of_windows": (gradients(total(lambda x: windows(x)[:2] + windows(x)[4:-2])), IMAGE),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tf_grappler_py.analysis.shapes.registry import as_size, dims, shape_of
-from tf_grappler_py.ir import Node, Shape
+from tf_grappler_py.ir import Node, Shape, StaticShape
 from tf_grappler_py.ir.shape import unknown
 
 
@@ -57,3 +57,18 @@ def sparse_fill_empty_rows(node: Node) -> list[Shape]:
 def string_split(node: Node) -> list[Shape]:
     count = unknown()
     return [(count, 2), (count,), (2,)]
+
+
+@shape_of("ParseExample", "ParseExampleV2")
+def parsed_examples(node: Node) -> list[Shape]:
+    """The three parts of each sparse feature, then the dense ones, then the two parts of each ragged one."""
+    attrs, batch = node.attrs, dims(node.inputs[0], 1 if node.op == "ParseExample" else None)
+    counts, rank = [unknown() for _ in attrs["sparse_types"]], len(batch) + 1
+    shapes: list[Shape] = [
+        *((count, rank) for count in counts),
+        *((count,) for count in counts),
+        *[(rank,)] * len(counts),
+    ]
+    for feature in map(StaticShape.symbolic, attrs["dense_shapes"]):
+        shapes.append(None if feature is None else batch + feature)
+    return shapes + [(unknown(),) for _ in node.outputs[len(shapes) :]]
