@@ -40,8 +40,9 @@ def test_draws_excuse_only_the_outputs_that_depend_on_them(tmp_path, wrong_rule)
 
 def test_a_writer_is_never_run(tmp_path):
     def build():
+        x = v1.placeholder(tf.float32, [])
         with tf.control_dependencies([tf.io.write_file(str(tmp_path / "leak"), "x")]):
-            tf.identity(v1.placeholder(tf.float32, []))
+            tf.identity(x)
 
     assert "WriteFile would act outside" in notes(tmp_path, build)
     assert not (tmp_path / "leak").exists()

@@ -8,10 +8,6 @@ from tf_grappler_py.models import rewriting
 from tf_grappler_py.tf_internals import fingerprint_pb2, fingerprinting
 
 
-def size(folder):
-    return sum(map(len, contents(folder).values()))
-
-
 def is_checked(report):
     return any(note.startswith("Checked") and "tf.saved_model.load" in note for note in report.notes)
 
@@ -21,7 +17,7 @@ def test_frozen_weights_are_stored_once_and_gone_from_the_object(dense, tmp_path
     loaded = tf.saved_model.load(tmp_path / "out")
     assert sorted(report.frozen) == ["kernel", "scale"] and is_checked(report)
     assert not hasattr(loaded, "kernel") and stored_keys(tmp_path / "out") == {"_CHECKPOINTABLE_OBJECT_GRAPH"}
-    assert size(tmp_path / "out") < 1.5 * WEIGHTS.nbytes
+    assert b"".join(contents(tmp_path / "out").values()).count(WEIGHTS.tobytes()) == 1
     expected = np.tanh(X @ WEIGHTS) * 2 / 3
     np.testing.assert_allclose(loaded.signatures["again"](x=X)["y"], expected, atol=1e-5)
     np.testing.assert_allclose(run_in_session(tmp_path / "out", {"x": X})["y"], expected, atol=1e-5)

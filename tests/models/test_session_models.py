@@ -9,8 +9,8 @@ from tf_grappler_py.models.sources import read_source
 
 def counting(use_resource):
     x = v1.placeholder(tf.float32, [None, 64], "x")
-    initializer, partitioner = v1.constant_initializer(WEIGHTS), v1.fixed_size_partitioner(2)
-    kernel = v1.get_variable("w", [64, 64], None, initializer, partitioner=partitioner, use_resource=use_resource)
+    halves = v1.fixed_size_partitioner(2)
+    kernel = v1.get_variable("w", initializer=tf.constant(WEIGHTS), partitioner=halves, use_resource=use_resource)
     calls = v1.Variable(0, trainable=False, name="calls", use_resource=use_resource)
     y = tf.tanh(x @ tf.convert_to_tensor(kernel))
     v1.train.MomentumOptimizer(0.1, 0.9).minimize(tf.reduce_sum(y), name="train")

@@ -13,7 +13,6 @@ from tf_grappler_py.ir import Graph, Library, Node, Value
 from tf_grappler_py.ir.attrs import decode_shape
 from tf_grappler_py.ir.decode import find_node, find_value, node_name
 from tf_grappler_py.ir.ops import PLACEHOLDERS, VARIABLES
-from tf_grappler_py.ir.traversal import fan_in
 from tf_grappler_py.models.sources import Kind, Source
 
 INIT_SIGNATURE = "__saved_model_init_op"
@@ -138,16 +137,14 @@ def _evident_outputs(graph: Graph, meta_graph: Any) -> list[Port]:
 def needed_nodes(graph: Graph, fetches: Iterable[str], feeds: Iterable[str] = ()) -> dict[Node, None]:
     """The nodes that one call runs."""
     fed = {find_value(graph, name) for name in feeds}
-    roots = [find_node(graph, node_name(name)) for name in fetches]
-    if not fed:
-        return fan_in(roots)
-    given = {value.node for value in fed if len(value.node.outputs) == 1}
-    stack = [node for node in roots if node not in given]
+    computed = [name for name in fetches if ":" not in name or find_value(graph, name) not in fed]
+    stack = [find_node(graph, node_name(name)) for name in computed]
     reached = dict.fromkeys(stack)
     while stack:
         node = stack.pop()
-        for before in (*(value.node for value in node.inputs if value not in fed), *node.controls):
-            if before not in reached and before not in given:
+        controls = (each for each in node.controls if each.op != "Placeholder" or each.output not in fed)
+        for before in (*(value.node for value in node.inputs if value not in fed), *controls):
+            if before not in reached:
                 reached[before] = None
                 stack.append(before)
     return reached
