@@ -45,8 +45,8 @@ def faults(names, folder):
                 continue
             written.append(f"{entry['name']}={path}")
             found += [f"{path.name}: {run['name']}: {run['error']}" for run in report["passes"] if run["error"]]
-            if not any(note.startswith("Checked") for note in report["notes"]):
-                found.append(f"{path.name} was not checked: {report['notes']}")
+            if not report["passes"] or not any(note.startswith("Checked") for note in report["notes"]):
+                found.append(f"{path.name} was not optimized and checked: {report['notes']}")
     runner = Path(__file__).with_name("stock_runner.py")
     stock = subprocess.run([sys.executable, runner, CORPUS, *written], capture_output=True, text=True)
     print(stock.stdout, end="")
