@@ -26,7 +26,7 @@ def test_freezing_every_meta_graph(tmp_path, use_resource):
     np.testing.assert_allclose(outputs["y"], np.tanh(X @ WEIGHTS), atol=1e-5)
     assert outputs["calls"] == 2
     loaded = tf.saved_model.load(tmp_path / "out", tags=["serve"])
-    assert [variable.name for variable in loaded.variables] == ["calls:0"]
+    assert [variable.name for variable in loaded.variables] == ["calls:0"] * use_resource
     assert loaded.signatures["serving_default"](x=tf.constant(X))["calls"] == 1
 
 
@@ -69,7 +69,9 @@ def test_a_meta_graph_file_freezes_from_the_checkpoint_beside_it(tmp_path):
 
 
 def test_a_graph_file_names_its_outputs_and_takes_the_format_of_its_suffix(tmp_path):
-    report = grappler.optimize_saved_model(write_graph(tmp_path / "in.pb"), tmp_path / "out.pbtxt", shapes={"x": [5, 2]})
+    report = grappler.optimize_saved_model(
+        write_graph(tmp_path / "in.pb"), tmp_path / "out.pbtxt", shapes={"x": [5, 2]}
+    )
     written = read_source(tmp_path / "out.pbtxt")
     nodes = {node.name: node for node in written.serving_graph.graph_def.node}
     assert written.is_text and "outputs are: y:0" in str(report) and len(nodes) == 4
