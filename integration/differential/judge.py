@@ -11,7 +11,7 @@ from tf_grappler_py import EXACT, GrapplerError
 from tf_grappler_py.rules import builtin_rules
 
 _UNITS = 4  # In the last place. A larger difference has to be explained by noise.
-_NOISY_RUNS = 24
+_NOISY_RUNS = 30  # At most.
 _SPREADS = 4
 
 
@@ -68,15 +68,27 @@ def _compare(trial, run, wanted, got, fired):
             return "wrong shape", f"{name} is {b.dtype}{list(b.shape)}, not {a.dtype}{list(a.shape)}"
     if not any(_differs(a, b).any() for a, b in zip(wanted, got) if a.tobytes() != b.tobytes()):
         return "equal", ""
+    return _compare_under_noise(trial, run, names, wanted, got, fired)
+
+
+def _compare_under_noise(trial, run, names, wanted, got, fired):
     is_exact = all(rule.numerics is EXACT for rule in builtin_rules() if rule.name in fired)
-    noisy = trial.execute(with_noise(trial, limits_range=not is_exact), [run] * _NOISY_RUNS)
-    if any(isinstance(each, Exception) or [x.shape for x in each] != [x.shape for x in wanted] for each in noisy):
-        return "out of range", ""
-    for name, a, b, *others in zip(names, wanted, got, *noisy):
-        if (wrong := _differs(a, b, others)).any():
-            at = np.unravel_index(wrong.argmax(), a.shape)
-            return "wrong value", f"{name}{list(map(int, at))} is {b[at]!s}, not {a[at]!s}"
-    return "within rounding", ""
+    noisy = []
+    with trial.running(with_noise(trial, limits_range=not is_exact)) as execute:
+        while len(noisy) < _NOISY_RUNS:
+            noisy += [execute(*run) for _ in range(len(noisy) + 2)]
+            if any(isinstance(each, Exception) or _shapes(each) != _shapes(wanted) for each in noisy):
+                return "out of range", ""
+            wrong = [_differs(a, b, others) for a, b, *others in zip(wanted, got, *noisy)]
+            if not any(marks.any() for marks in wrong):
+                return "within rounding", ""
+    name, a, b, marks = next(each for each in zip(names, wanted, got, wrong) if each[3].any())
+    at = np.unravel_index(marks.argmax(), a.shape)
+    return "wrong value", f"{name}{list(map(int, at))} is {b[at]!s}, not {a[at]!s}"
+
+
+def _shapes(arrays):
+    return [array.shape for array in arrays]
 
 
 def _differs(expected, actual, noisy=()):

@@ -70,7 +70,7 @@ def _with_inner_tensor_given(trial):
         return
     inner = [node for node in reversed(graph.order()) if node.inputs and node.has_consumers and len(node.outputs) == 1]
     for name in [node.name for node in inner if node.attrs.pure and node.output.dtype.is_numpy_compatible]:
-        (values,) = trial.execute(trial.graph_def, [([f"{name}:0"], trial.rounds[0])])
+        (values,) = trial.changed(fetches=[f"{name}:0"]).execute(trial.graph_def, [([f"{name}:0"], trial.rounds[0])])
         if not isinstance(values, Exception):
             graph, library = _decoded(trial)
             node, shape = graph.nodes[name], StaticShape(values[0].shape)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.framework import c_api_util
 
 from tf_grappler_py import Item, optimize_graph_def
 from tf_grappler_py.options import RewriterConfig
@@ -47,18 +49,46 @@ class Trial:
 
     def execute(self, graph_def, runs):
         """For each run, the values of the fetched tensors or the error. Raises ValueError for an invalid graph."""
-        with tf.Graph().as_default() as graph:
-            tf.import_graph_def(graph_def, name="")
-        with contextlib.closing(tf.compat.v1.Session(graph=graph, config=_as_written(self.graph_def))) as session:
-            return [self._run(session, *run) for run in runs]
+        with self.running(graph_def) as run:
+            return [run(*each) for each in runs]
 
-    def _run(self, session, fetches, feeds):
+    @contextlib.contextmanager
+    def running(self, graph_def):
+        """It goes straight to the C API, as the Python around that would take most of the tester's time."""
+        graph = tf.Graph()
+        found = _import(graph, graph_def, [*self.fetches, *self.feeds, *self.init_ops])
+
+        def run(fetches, feeds):
+            tensors, targets = ([found[name] for name in fetches if (":" in name) == side] for side in (True, False))
+            fed = {found[name]: np.asarray(value, order="C") for name, value in feeds.items()}
+            try:
+                if self.init_ops:
+                    session._call_tf_sessionrun(None, {}, [], [found[name] for name in self.init_ops], None)
+                values = session._call_tf_sessionrun(None, fed, tensors, targets, None)
+            except tf.errors.OpError as error:
+                return error
+            return [np.asarray(value, object if type(value) is bytes else None) for value in values]
+
+        with contextlib.closing(tf.compat.v1.Session(graph=graph, config=_as_written(self.graph_def))) as session:
+            yield run
+
+
+def _import(graph, graph_def, names):
+    """Returns the C API's tensor or operation for each of `names`."""
+    scoped = c_api_util.ScopedTFImportGraphDefOptions()
+    tensors, operations = ([name for name in names if (":" in name) == side] for side in (True, False))
+    for node, port in (name.split(":") for name in tensors):
+        c_api.TF_ImportGraphDefOptionsAddReturnOutput(scoped.options, node, int(port))
+    for name in dict.fromkeys(operations):
+        c_api.TF_ImportGraphDefOptionsAddReturnOperation(scoped.options, name)
+    with graph._c_graph.get() as c_graph, c_api_util.tf_buffer(graph_def.SerializeToString()) as buffer:
         try:
-            if self.init_ops:
-                session.run(self.init_ops)
-            return [np.asarray(value) for value in session.run(fetches, feeds) if value is not None]
+            imported = c_api.TF_GraphImportGraphDefWithResults(c_graph, buffer, scoped.options)
         except tf.errors.OpError as error:
-            return error
+            raise ValueError(error.message) from None
+    held = c_api_util.ScopedTFImportGraphDefResults(imported)
+    found = dict(zip(tensors, c_api.TF_ImportGraphDefResultsReturnOutputs(held.results)))
+    return found | dict(zip(dict.fromkeys(operations), c_api.TF_ImportGraphDefResultsReturnOperations(held.results)))
 
 
 def _as_written(graph_def):

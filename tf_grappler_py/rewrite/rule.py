@@ -23,7 +23,7 @@ class Numerics(enum.Enum):
 EXACT, ROUNDING, FINITE = Numerics
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     name: str
     ops: frozenset[str]
