@@ -61,6 +61,7 @@ class Optimizer:
             exemptions = Exemptions(graph, self.library, roots)
             self.optimize_graph(graph, item=item, keeps_gradients=keeps_gradients, frozen=frozen or {})
             if item is None or item.optimize_function_library:
+                exemptions.note_unlowered(graph, self.library)
                 self._optimize_functions([*called_names(graph.order()), *roots], exemptions, keeps_gradients)
             self._context.check_deadline()
             self.report.hints = hints(graph, self._context)
@@ -94,7 +95,10 @@ class Optimizer:
                 differentiated = keeps_gradients or function.name in exemptions.differentiated
                 target = self._context.target
                 target = target.without_gpus() if exemptions.runs_on_cpu(function) else target
+                is_unlowered = exemptions.runs_unlowered(function)
+                target = dataclasses.replace(target, onednn=False) if is_unlowered else target
                 self.optimize_graph(function.body, only, keeps_gradients=differentiated, target=target)
+                exemptions.note_unlowered(function.body, self.library, is_unlowered)
             wanted = self.library.needed_by(function) if function else []
 
     def optimize_graph(self, graph: Graph, only: Sequence[str] | None = None, **fields: Any) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from tf_grappler_py.analysis.target import type_of_device
 from tf_grappler_py.ir import Function, Graph, Library, Node
 from tf_grappler_py.ir.library import called_names, original_name
+from tf_grappler_py.ir.ops import CASES, IFS, LOWER, WHILES
 
 _TPU_OPS = frozenset({"TPUCompile", "TPUPartitionedCall", "TPUReplicateMetadata", "_TPUCompileMlir"})
 _XLA_ATTRS = ("_XlaMustCompile", "_XlaCompile", "_xla_compile_id", "_tpu_replicate")
@@ -32,6 +33,16 @@ class Exemptions:
         self.differentiated = {function.name for function in library.reachable(gradients)}
         on_cpu = called_names(node for node in callers if type_of_device(node.device) == "CPU")
         self._on_cpu = {original_name(function.name) for function in library.reachable(on_cpu)}
+        self._unlowered: set[str] = set()
+
+    def note_unlowered(self, graph: Graph, library: Library, is_unlowered: bool = False) -> None:
+        """Remember the functions of the graph's branches and loops that stay functional, once it is optimized."""
+        functional = [node for node in graph.find(IFS | CASES | WHILES) if is_unlowered or not node.attrs.get(LOWER)]
+        self._unlowered.update(function.name for function in library.reachable(called_names(functional)))
+
+    def runs_unlowered(self, function: Function) -> bool:
+        """Whether TensorFlow runs it as it stands, and so hands none of its ops to oneDNN."""
+        return function.name in self._unlowered
 
     def runs_on_cpu(self, function: Function) -> bool:
         """Whether a node on the CPU runs it, or the function that it is a copy of."""

@@ -238,3 +238,14 @@ def test_nothing_is_lowered_for_an_executor_without_frames(experimental):
     assert not is_lowered
     with program.running() as run:
         np.testing.assert_array_equal(run([X.numpy(), 3])[0], X * 8)
+
+
+def test_an_unlowered_body_is_not_optimized_for_onednn():
+    seen = []
+
+    @grappler.rule("Sin")
+    def spy(node, b):
+        seen.append(b.context.target.onednn)
+
+    lowered(lambda x, trips: repeat(trips, lambda _, h: tf.sin(h), x), portable=False, rules=[spy])
+    assert seen and not any(seen)

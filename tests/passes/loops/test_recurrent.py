@@ -128,6 +128,12 @@ def test_cells_that_are_nearly_an_lstm(cell):
     check(lambda xs: tf.scan(cell, xs, START), [XS], holds_back=["block_lstm"])
 
 
+@pytest.mark.parametrize(("units", "disable"), [(3, []), (UNITS, ["block_lstm"])])
+def test_the_kernel_gets_no_odd_sizes(units, disable):
+    ops = check(built(keras.layers.LSTM(units)), [noise(1, STEPS, 3)], disable=disable)
+    assert ops & {"BlockLSTMV2", "Pad"} == ({"BlockLSTMV2", "Pad"} if units == UNITS else set())
+
+
 def test_stacked_cells_and_large_states():
     cells = [keras.layers.LSTMCell(UNITS), keras.layers.LSTMCell(3)]
     assert "Sigmoid" not in check(built(keras.layers.RNN(cells)), [noise(2, STEPS, 3)], fires=["block_lstm_cell"])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_grappler_py.ir import Value, make_attrs
+from tf_grappler_py.ir import Dim, Value, make_attrs
 from tf_grappler_py.ir.families import ADDS
 from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.passes.loops.affine import Term, gate, join, joined_bias, joined_weights, operands, width
@@ -18,7 +18,7 @@ from tf_grappler_py.passes.loops.costs import can_stack
 from tf_grappler_py.passes.loops.loop import Loop, Variable
 from tf_grappler_py.passes.loops.sequences import collectors, fill_list, zeros
 from tf_grappler_py.passes.pruning import prune
-from tf_grappler_py.rewrite import HoldBack
+from tf_grappler_py.rewrite import Builder, HoldBack
 
 _SUMS = (*ADDS, "AddN")
 
@@ -63,8 +63,8 @@ def _mixtures(loop: Loop, kernel: str) -> Iterator[_Mixture]:
                     yield _Mixture(mixed, *kept, *added)
 
 
-def _lstm_cells(loop: Loop, kernel: str) -> Iterator[_Lstm]:
-    for cell, forget, previous, admit, update in _mixtures(loop, kernel):
+def _lstm_cells(loop: Loop) -> Iterator[_Lstm]:
+    for cell, forget, previous, admit, update in _mixtures(loop, "BlockLSTMV2"):
         squashed = [user.output for user in cell.uses if user.op == "Tanh"]
         for product in [user.output for value in squashed for user in value.uses if user.op == "Mul"]:
             output = next(each for each, other in _either_way(product, "Mul") if other in squashed)
@@ -80,7 +80,7 @@ def _lstm_cells(loop: Loop, kernel: str) -> Iterator[_Lstm]:
 @Step
 def block_lstm(loop: Loop) -> bool:
     """A loop over an LSTM cell becomes one `BlockLSTMV2`."""
-    for lstm in _lstm_cells(loop, "BlockLSTMV2"):
+    for lstm in _lstm_cells(loop):
         cell = loop.variable(lstm.previous)
         hidden = [each for each in loop.variables if each.next is lstm.hidden and each.current in operands(lstm.gates)]
         if cell and cell.next is lstm.cell and len(hidden) == 1 and can_stack(lstm.cell, loop.trips):
@@ -91,7 +91,7 @@ def block_lstm(loop: Loop) -> bool:
 
 
 def _run_as_block(loop: Loop, hidden: Variable, cell: Variable, gates: list[list[Term]]) -> None:
-    b, batch, units = loop.outside, Batch(loop), width(cell.current)
+    b, batch = loop.outside, Batch(loop)
     inputs = [operand for operand in operands(gates) if operand is not hidden.current]
     lists = [each for each in collectors(loop) if each.item in (hidden.next, cell.next)]
     states = [each for each in loop.variables if each.next in (hidden.next, cell.next)]
@@ -102,27 +102,40 @@ def _run_as_block(loop: Loop, hidden: Variable, cell: Variable, gates: list[list
         raise HoldBack  # The loop would stay, and do the work again.
     if any(each.initial.shape != cell.current.shape for each in states):
         raise HoldBack
-    x = join(b, [batch.stacked(each) for each in inputs], 2)
-    weights = [joined_weights(loop, gates, operand) for operand in (*inputs, hidden.current)]
-    # The kernel logs a warning on every call if a step has an odd number of inputs or of states.
-    rows = (cell.current.shape or ())[0]
-    if not isinstance(rows, int) or rows % 2:
-        if units % 2:
-            raise HoldBack
-        if width(x) % 2:
-            x = b.op("Pad", x, b.const([[0, 0], [0, 0], [0, 1]]))
-            weights.insert(-1, zeros(b, (1, 4 * units), tf.float32))
     assert loop.trips is not None
-    length, no_peephole = b.size(loop.trips, x), zeros(b, (units,), tf.float32)
-    parameters = join(b, weights, 0), no_peephole, no_peephole, no_peephole, joined_bias(loop, gates, units)
-    block = b.outputs("BlockLSTMV2", b.cast(length, tf.int64), x, cell.initial, hidden.initial, *parameters)
-    for value in block:
-        value.shape = (loop.trips, rows, units)
-    history = {cell.next: block[1], hidden.next: block[6]}
+    x = join(b, [batch.stacked(each) for each in inputs], 2)
+    parameters = _parameters(loop, gates, inputs, hidden.current)
+    outputs = _block(b, loop.trips, x, cell.initial, hidden.initial, parameters)
+    history = dict(zip((cell.next, hidden.next), outputs))
     for collector in lists:
         fill_list(loop, collector, history[collector.item])
     for state in states:
         loop.outcomes[state.final] = _last_state(loop, state.initial, history[state.next])
+
+
+def _parameters(loop: Loop, gates: list[list[Term]], inputs: list[Value], hidden: Value) -> list[Value]:
+    """The weights, the peepholes and the bias, outside the loop."""
+    b, units, rows = loop.outside, width(hidden), (hidden.shape or ())[0]
+    weights = [joined_weights(loop, gates, operand) for operand in (*inputs, hidden)]
+    # The kernel logs a warning on every call if a step has an odd number of inputs or of states.
+    if not isinstance(rows, int) or rows % 2:
+        if units % 2:
+            raise HoldBack
+        if sum(map(width, inputs)) % 2:
+            weights.insert(-1, zeros(b, (1, 4 * units), tf.float32))
+    return [join(b, weights, 0), zeros(b, (units,), tf.float32), joined_bias(loop, gates, units)]
+
+
+def _block(b: Builder, steps: Dim, x: Value, cell: Value, hidden: Value, parameters: list[Value]) -> list[Value]:
+    """The cell's state and output after each step."""
+    weights, peephole, bias = parameters
+    length = b.cast(b.size(steps, x), tf.int64)
+    if (weights.shape or ())[0] != width(x) + width(hidden):
+        x = b.op("Pad", x, b.const([[0, 0], [0, 0], [0, 1]]))
+    outputs = b.outputs("BlockLSTMV2", length, x, cell, hidden, weights, peephole, peephole, peephole, bias)
+    for value in outputs:
+        value.shape = (steps, *(cell.shape or ()))
+    return [outputs[1], outputs[6]]
 
 
 def _last_state(loop: Loop, initial: Value, history: Value) -> Value:
@@ -135,32 +148,21 @@ def _last_state(loop: Loop, initial: Value, history: Value) -> Value:
 
 @Step
 def block_lstm_cell(loop: Loop) -> bool:
-    """An LSTM cell in a loop that does more, such as masking, becomes one `LSTMBlockCell`."""
-    changed = False
-    for lstm in _lstm_cells(loop, "LSTMBlockCell"):
+    """An LSTM cell in a loop that does more, such as masking, becomes a `BlockLSTMV2` of one step."""
+    b, changed = loop.inside, False  # `LSTMBlockCell` would reject an empty batch.
+    for lstm in _lstm_cells(loop):
+        by_width = sorted(operands(lstm.gates), key=lambda operand: operand.shape == lstm.cell.shape)
+        if len(by_width) < 2 or by_width[-1].shape != lstm.cell.shape:
+            continue
+        *inputs, hidden = by_width
         with contextlib.suppress(HoldBack):
-            outputs = _lstm_cell(loop, lstm)
-            loop.substitute(lstm.hidden, outputs[6])
-            loop.substitute(lstm.cell, outputs[1])
+            parameters = [loop.inner(value, "lstm") for value in _parameters(loop, lstm.gates, inputs, hidden)]
+            outputs = _block(b, 1, b.op("ExpandDims", join(b, inputs, 1), 0), lstm.previous, hidden, parameters)
+            for old, new in zip((lstm.cell, lstm.hidden), outputs):
+                loop.substitute(old, b.op("Squeeze", new, squeeze_dims=[0]))
             changed = True
     prune(loop.body, loop.context)
     return changed
-
-
-def _lstm_cell(loop: Loop, lstm: _Lstm) -> list[Value]:
-    admit, forget, update, output = lstm.gates
-    gates, units = [admit, update, forget, output], width(lstm.cell)
-    *inputs, hidden = sorted(operands(gates), key=lambda operand: width(operand) == units) or [lstm.previous]
-    if not inputs or hidden.shape != lstm.cell.shape:
-        raise HoldBack
-    weights = join(loop.outside, [joined_weights(loop, gates, operand) for operand in (*inputs, hidden)], 0)
-    outer = weights, zeros(loop.outside, (units,), tf.float32), joined_bias(loop, gates, units)
-    weights, no_peephole, bias = (loop.inner(value, "lstm") for value in outer)
-    arguments = join(loop.inside, inputs, 1), lstm.previous, hidden, weights, *[no_peephole] * 3, bias
-    outputs = loop.inside.outputs("LSTMBlockCell", *arguments, forget_bias=0.0, cell_clip=0.0)
-    for value in outputs:
-        value.shape = lstm.cell.shape
-    return outputs
 
 
 @Step

@@ -10,13 +10,12 @@ from tf_grappler_py.analysis.effects import draws_seeded_numbers, has_effect
 from tf_grappler_py.analysis.shapes.loops import Varying, guess, widen
 from tf_grappler_py.ir import Dim, Function, Graph, Library, Node, Value, make_attrs
 from tf_grappler_py.ir.library import called_names
-from tf_grappler_py.ir.ops import ARG
+from tf_grappler_py.ir.ops import ARG, LOWER
 from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.passes.pruning import prune
 from tf_grappler_py.passes.specialization import MAX_PUSHED_BYTES, can_copy
 from tf_grappler_py.rewrite import Builder, Context
 
-LOWER = "_lower_using_switch_merge"
 _MAX_COPIED_BYTES = 1 << 10  # A file holds a larger constant only once.
 
 

@@ -8,14 +8,11 @@ import tensorflow as tf
 
 from tf_grappler_py.analysis.variables import bodies_run_by
 from tf_grappler_py.ir import Graph, Node
-from tf_grappler_py.ir.families import CONVOLUTIONS, POOLS
-from tf_grappler_py.ir.ops import CASES, IFS, READS, WHILES
+from tf_grappler_py.ir.ops import CASES, IFS, LOWER, READS, WHILES
 from tf_grappler_py.passes.declare import Step, When, graph_pass
 from tf_grappler_py.passes.loops.costs import MAX_SMALL_ELEMENTS, MAX_SMALL_PRODUCT, typical_elements
-from tf_grappler_py.passes.loops.loop import LOWER
 from tf_grappler_py.rewrite import Context
 
-_NEVER_SMALL = CONVOLUTIONS | POOLS | {"Einsum"}
 _VIEW_A_PART = frozenset({"GatherV2", "ResourceGather", "Slice", "StridedSlice"})
 
 
@@ -35,7 +32,7 @@ def keep_small_loop_functional(node: Node, graph: Graph, context: Context) -> bo
 
 def _is_small(node: Node) -> bool:
     # Effects keep their order and their random streams, and placed ops their devices.
-    if node.device or node.op in _NEVER_SMALL or not (node.attrs.pure or node.op in READS or node.op == "NoOp"):
+    if node.device or not (node.attrs.pure or node.op in READS or node.op == "NoOp") or _needs_onednn(node):
         return False
     values = node.outputs if node.op in _VIEW_A_PART else [*node.outputs, *node.inputs[:1]]
     if not all(
@@ -46,6 +43,12 @@ def _is_small(node: Node) -> bool:
         # The three matrices have m k, k n and m n elements, and the product takes m k n multiplications.
         return math.prod(map(typical_elements, [*node.inputs[:2], node.output])) <= MAX_SMALL_PRODUCT**2
     return True
+
+
+def _needs_onednn(node: Node) -> bool:
+    """TensorFlow hands no op to oneDNN in a function that it runs unlowered."""
+    is_windowed = "strides" in node.attrs or node.attrs.get("data_format", "NHWC") != "NHWC"
+    return is_windowed or node.op[0] == "_" or node.op == "Einsum" or node.attrs.get("T") in (tf.bfloat16, tf.float16)
 
 
 def _keep_functional(node: Node, graph: Graph) -> None:

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tf_grappler_py.analysis.effects import is_written
 from tf_grappler_py.ir import Node, StaticShape, Value, make_attrs
-from tf_grappler_py.ir.ops import ARG
+from tf_grappler_py.ir.ops import ARG, LOWER
 from tf_grappler_py.ir.shape import refine
-from tf_grappler_py.passes.loops.loop import LOWER, Loop, detached_nodes, resolve
+from tf_grappler_py.passes.loops.loop import Loop, detached_nodes, resolve
 
 # The loop may do without these, so it waits for what they wait for.
 _PACKAGING = frozenset({"Const", "TensorListFromTensor", "TensorListReserve"})
