@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tests.devices import CPU, VOLTA, count_ops, optimized, run, trace
+from tf_grappler_py import optimize
 from tf_grappler_py.options import RewriterConfig
 
 X = np.float32([1, 2])
@@ -78,3 +79,14 @@ def test_device_index_picks_the_branch(names, devices, expected):
     after = optimized(before, devices=devices)
     assert not count_ops(after)["DeviceIndex"] and count_ops(optimized(before))["DeviceIndex"]
     np.testing.assert_array_equal(run(after, X), [X + expected])
+
+
+def test_a_decorated_function_finds_the_implementations_that_its_trace_registered():
+    plain, special = implementation(lambda x: x + 1, "GPU"), implementation(lambda x: x + 2, "CPU")
+
+    @optimize(devices=[CPU])
+    def fn(x):
+        special.get_concrete_function(x).add_to_graph()
+        return plain(x) * 3
+
+    np.testing.assert_array_equal(fn(tf.constant(X)), (X + 2) * 3)

@@ -90,6 +90,12 @@ def local_devices() -> tuple[Device, ...]:
     )
 
 
+def is_gpu_set_aside(described: Any) -> bool:
+    """Whether this machine's GPU is the target, and an enclosing `tf.device` sends unplaced nodes to the CPU."""
+    scope = eager_context.context().device_name
+    return described is None and type_of_device(scope) == "CPU" and bool(Target.of(None, portable=False).gpus)
+
+
 @dataclass(frozen=True)
 class Target:
     """A portable target is any stock TensorFlow. Otherwise it is this build, with its internal ops."""

@@ -112,6 +112,7 @@ class Library:
             *(g.gradient_func for g in self.proto.registered_gradients),
         }
         self.cache: dict[Any, Any] = {}  # What analyses have learnt about functions.
+        self.offered: list[str] = []  # Those of `load` that nothing calls, but that may implement an interface.
         self._load = load
         self._protos = {function.signature.name: function for function in self.proto.function}
         self._functions: dict[str, Function | None] = {}
@@ -182,7 +183,8 @@ class Library:
 
     def needed_by(self, function: Function) -> list[str]:
         """The names of its callees, its gradient and its other implementations."""
-        others = self._implementations.get(function.attrs.get("api_implements", ""), ())
+        interface = function.attrs.get("api_implements")
+        others = self._implementations.get(interface, ()) if interface else ()
         return [self.gradients.get(function.name, ""), *function.references(), *others]
 
     def recursive(self, names: Iterable[str]) -> set[str]:
@@ -198,8 +200,8 @@ class Library:
     @cached_property
     def _implementations(self) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}
-        for name, proto in self._protos.items():
-            if "api_implements" in proto.attr:
+        for name in dict.fromkeys([*self._protos, *self.offered]):
+            if (proto := self.get_proto(name)) and "api_implements" in proto.attr:
                 groups.setdefault(decode_attr(proto.attr["api_implements"]), []).append(name)
         return groups
 

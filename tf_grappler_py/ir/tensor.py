@@ -13,7 +13,7 @@ import xxhash
 
 from tf_grappler_py.tf_internals import eager_context, ops, tensor_pb2
 
-HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
+HOST = "/device:CPU:0"  # That of this process, whose job is not `localhost` in a cluster.
 _SMALL_BYTES = 64
 _GLANCE = 64  # Elements to look at before reading a whole tensor.
 

@@ -26,6 +26,7 @@ class Draft:
     def __init__(self, concrete: Any) -> None:
         self.concrete = concrete
         self.library: Library = runtime_library()
+        self.library.offered = list(concrete.graph._functions)
         name = concrete.name.decode()
         self.function = Function(self.library, name, self.library.get_proto(name))
         with paused_collector():

@@ -61,8 +61,14 @@ class OptimizedFunction(_Optimized, polymorphic_function.Function):
         function._configure(options)
         return tf.__internal__.decorator.make_decorator(source.python_function, function, "tf.function")
 
-    def _configure(self, options: Options) -> None:
-        self._family = Family(options)
+    def _clone(self, python_function: Any) -> OptimizedFunction:
+        """`strategy.run` calls a clone in place of a tf.function, whose one trace holds all the replicas."""
+        clone = OptimizedFunction.of(super()._clone(python_function), self.options)
+        clone._configure(self.options, self._family)
+        return clone
+
+    def _configure(self, options: Options, family: Family | None = None) -> None:
+        self._family = family or Family(options)
         self._function_cache = _TraceCache(self._family)
         self._shortcuts = Shortcuts(self._family, converts_arrays=self.input_signature is None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 import threading
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from tf_grappler_py.analysis.effects import draws_seeded_numbers
 from tf_grappler_py.analysis.exemptions import Exemptions, is_compiled
+from tf_grappler_py.analysis.target import Target, is_gpu_set_aside
 from tf_grappler_py.options import Options
 from tf_grappler_py.report import Report
 from tf_grappler_py.runtime.build import Draft
@@ -62,11 +64,22 @@ class Trace:
             return self._call_in_graph(tensor_inputs, captured_inputs)
         if self._is_recorded(tensor_inputs + captured_inputs):
             return self._call_recorded(tensor_inputs, captured_inputs)
+        if is_gpu_set_aside(self.family.options.devices):
+            outputs = self._on_cpu.call(tensor_inputs, captured_inputs)
+            self.family.report = self._on_cpu.report
+            return outputs
         launcher = self.prepare(tensor_inputs, captured_inputs)
         if launcher is None:
             return self._call_original(tensor_inputs, captured_inputs)
         self.family.last_call.value = self, tensor_inputs
         return self.pack(launcher(tensor_inputs + launcher.program.bound_inputs(self._effective(captured_inputs))))
+
+    @functools.cached_property
+    def _on_cpu(self) -> Trace:
+        """tf.function runs one trace under every device scope, but a graph that is made for a GPU needs one."""
+        family = copy.copy(self.family)
+        family.options = family.options.changed(devices=Target.of(None, portable=False).without_gpus().devices)
+        return Trace(copy.copy(self.original), family)
 
     def _is_recorded(self, inputs: list[Any]) -> bool:
         if not record.could_possibly_record():
@@ -163,6 +176,9 @@ class Trace:
                 self._admit()
             elif not any(map(callable, captured)):
                 self.prepare(None, self.original.captured_inputs)
+            if differentiable and self.launcher is None and any(map(callable, captured)):
+                note = "Inside another graph the function runs as traced, as it has inputs that are made at each call."
+                self.family.report = Report(notes=[note])
             if self._is_left_alone or any(map(callable, captured)):
                 return self.original
             version, form = self._imported.get(differentiable, (-1, None))
