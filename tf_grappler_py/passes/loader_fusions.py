@@ -45,7 +45,7 @@ def guard_fusions(graph: Graph, context: Context) -> None:
     fused = context.memory.get(survey_fusions, set())
     exposed: dict[Value, Node] = {}
     for activation, value in _activations(graph):
-        chains = list(_chains(value))
+        chains = [chain for chain in _chains(value) if not any(map(_scales_by_variable, chain))]
         if not chains or activation.name in fused or any(chain[0].name in fused for chain in chains):
             continue
         if not value.node.sealed and not activation.sealed:
@@ -89,6 +89,11 @@ def _chains(value: Value) -> Iterator[list[Node]]:
             yield chain
         elif last.op in _LINKS and len(chain) <= _MAX_LINKS and len(last.inputs) == 2:
             stack += [[*chain, _source(each).node] for each in last.inputs]
+
+
+def _scales_by_variable(node: Node) -> bool:
+    """The loader gets past a product only by folding a constant factor."""
+    return node.op == "Mul" and not any(map(_is_constant, node.inputs))
 
 
 def _is_fused(chain: list[Node], activation: Node, graph: Graph, context: Context) -> bool:
