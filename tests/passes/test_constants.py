@@ -30,19 +30,6 @@ def test_a_single_row_needs_no_shuffle():
     assert "RandomShuffle" not in optimized_ops(program, [[1, 2, 3]])
 
 
-def test_updates_by_zero_go_unless_they_change_a_sign():
-    count, added, subtracted = tf.Variable(1), tf.Variable(-0.0), tf.Variable(-0.0)
-
-    def fn(x):
-        count.assign_add(0)
-        added.assign_add(0.0)
-        subtracted.assign_sub(0.0)
-        return -x
-
-    ops = optimized_ops(Program.trace(fn, [f32[()]]), 1.0)
-    assert [op for op in ops if op.startswith("Assign")] == ["AssignAddVariableOp"]
-
-
 def test_constants_fold_through_identity_n():
     def fn(x):
         y, two = tf.identity_n([x, tf.constant(2.0)])

@@ -24,13 +24,17 @@ def test_cancel_sizes(check):
     check(rules.cancel_sizes, fn, fast_math=False).holds_back(f32[None, 3])  # An empty batch divides by zero.
 
 
-def test_read_shape_at_source(check):
+def test_read_size_at_source(check):
     def fn(x):
-        y = tf.exp(tf.transpose(x))
-        return tf.zeros([tf.shape(x)[0], 2]), tf.ones([tf.shape(y)[1]]), tf.fill(tf.shape(-x), 3)
+        shape = tf.shape(tf.exp(tf.transpose(x)))
+        return tf.shape(x)[0], shape[2], tf.reduce_prod(shape[1:])
 
-    case = check(rules.read_shape_at_source, fn)
-    case.fires(f32[None, None], leaves=["Shape", "StridedSlice", "Pack", "ExpandDims", "Fill", "Fill", "Fill"])
+    check(rules.read_size_at_source, fn).fires(f32[None, 3, None], leaves=["Shape", "StridedSlice", "Mul"])
+
+
+def test_read_shape_at_source(check):
+    case = check(rules.read_shape_at_source, lambda x: tf.stack([tf.shape(-x)[0], tf.shape(x)[1]]))
+    case.fires(f32[None, None], leaves=["Shape"])
     check(rules.read_shape_at_source, lambda a, b: tf.shape(a + b)).holds_back(f32[None], f32[None])
 
 

@@ -12,9 +12,8 @@ from tf_grappler_py.ir.ops import NEXT_ITERATIONS
 from tf_grappler_py.rewrite import Context
 from tf_grappler_py.rewrite.erase import erase_unused, waits_for
 
-_UPDATES = frozenset({"AssignAddVariableOp", "AssignSubVariableOp"})
 _CARRIERS = frozenset({"Enter", "IdentityN", "Merge"})
-_OPS = _UPDATES | _CARRIERS | {"Assert", "RandomShuffle"}
+_OPS = _CARRIERS | {"Assert", "RandomShuffle"}
 
 
 def settle_by_constants(graph: Graph, context: Context) -> None:
@@ -26,20 +25,10 @@ def settle_by_constants(graph: Graph, context: Context) -> None:
         elif node.op == "RandomShuffle":
             if (node.inputs[0].shape or (None,))[0] in (0, 1):  # Then it draws no number either.
                 graph.set_attrs(node, make_attrs("Identity", [node.output.dtype]))
-        elif _does_nothing(node):
+        elif node.inputs[0].shape == () and node.inputs[0].is_filled_with(True):
             _make_no_op(node, graph)
     for user in dict.fromkeys(user for value in carried for user in value.uses):
         _fold_past_carriers(user, carried, graph, context)
-
-
-def _does_nothing(node: Node) -> bool:
-    if node.op == "Assert":
-        return node.inputs[0].shape == () and node.inputs[0].is_filled_with(True)
-    held, step = node.inputs[0].handle, node.inputs[1]
-    if held is None or step.const is None or held.shape.dims != step.shape or not step.is_filled_with(0):
-        return False
-    # Adding 0 turns -0 into 0. Subtracting it does not.
-    return step.dtype.is_integer or (node.op == "AssignSubVariableOp" and not any(step.const.fill.tobytes()))  # type: ignore[union-attr]
 
 
 def _make_no_op(node: Node, graph: Graph) -> None:

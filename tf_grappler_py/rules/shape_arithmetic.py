@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tf_grappler_py.analysis.failures import may_raise
-from tf_grappler_py.ir import Dim, Dims, Node, Symbol, Value
+from tf_grappler_py.analysis.shapes.registry import dims
+from tf_grappler_py.ir import Dims, Node, Symbol, Value
 from tf_grappler_py.ir.families import RESHAPES
 from tf_grappler_py.ir.shape import broadcast, is_static, quotient
 from tf_grappler_py.rewrite import FINITE, Builder, Replacement, rule
@@ -49,23 +50,30 @@ def cancel_sizes(node: Node, b: Builder) -> Replacement:
         return b.const(ratio, node.output.dtype)
 
 
-@rule(*_SIZE_OPS, *_SHAPE_OPS, stage="shape", keeps_gradients=True)
-def read_shape_at_source(node: Node, b: Builder) -> Replacement:
-    """A dynamic size or shape is read from the first tensor that has it, so that all who need it share one read."""
-    items, result = node.output.items, node.output
-    if not items or None in items or node.guarded or result.const is not None or result.ints() is not None:
+@rule(*_SIZE_OPS, stage="shape", keeps_gradients=True)
+def read_size_at_source(node: Node, b: Builder) -> Replacement:
+    """A dynamic size is read from the first tensor that has it, so that all who need it share one read."""
+    result = node.output
+    if result.shape != () or not result.items or not isinstance(size := result.items[0], Symbol) or node.guarded:
         return None
-    if result.shape == ():
-        size: Dim = items[0]  # type: ignore[assignment]
-        source = _source(result, size, lambda shape: size in shape, b)
-        is_read = node.op == "StridedSlice" and node.inputs[0].op == "Shape"
-        if source is None or (is_read and node.inputs[0].node.inputs[0] is source) or may_raise(node):
-            return None
-        b.drop(*node.inputs)
-        axis, shape = (source.shape or ()).index(size), b.op("Shape", source, out_type=result.dtype)
-        return b.op("StridedSlice", shape, [axis], [axis + 1], [1], shrink_axis_mask=1)
-    if all(user.op == "StridedSlice" for user in result.uses):
-        return None  # Each finds its own source.
+    part = Symbol(1, size.unknowns) if node.op == "Prod" else size
+    source = _source(result, part, lambda shape: part in shape, b)
+    if source is None or may_raise(node):
+        return None
+    if node.op == "StridedSlice" and node.inputs[0].op == "Shape" and node.inputs[0].node.inputs[0] is source:
+        return None
+    b.drop(*node.inputs)
+    axis, shape = dims(source).index(part), b.op("Shape", source, out_type=result.dtype)
+    read = b.op("StridedSlice", shape, [axis], [axis + 1], [1], shrink_axis_mask=1)
+    return read if part == size else b.op("Mul", read, size.factor)
+
+
+@rule(*_SHAPE_OPS, stage="shape", keeps_gradients=True)
+def read_shape_at_source(node: Node, b: Builder) -> Replacement:
+    """A dynamic shape, read or put together, is read from the first tensor that has it."""
+    items, result = node.output.items, node.output
+    if not items or None in items or node.guarded or result.ints() is not None:
+        return None
     source = _source(result, items, lambda shape: shape == items, b)
     if source is not None and (node.op, node.inputs[0]) != ("Shape", source) and not may_raise(node):
         b.drop(*node.inputs)

@@ -24,7 +24,7 @@ def feed_forward(x, product):
 
 
 def flat_product(x, w):
-    return tf.reshape(tf.reshape(x, [-1, w.shape[0]]) @ w, [-1, x.shape[1], w.shape[1]])
+    return tf.reshape(tf.reshape(x, [-1, w.shape[0]]) @ w, [x.shape[0], tf.shape(x)[1], w.shape[1]])
 
 
 @pytest.mark.parametrize("product", [tf.matmul, flat_product, lambda x, w: tf.einsum("...k,kn->...n", x, w)])
@@ -34,7 +34,8 @@ def test_only_the_last_token_is_computed(check, product):
 
 
 def test_a_position_on_a_dynamic_axis_still_raises(check):
-    check(slice_before_work, lambda x: feed_forward(x, tf.matmul)[:, 2]).fires(f32[2, None, 8])
+    graph_def = check(slice_before_work, lambda x: feed_forward(x, flat_product)[:, 2]).fires(f32[2, None, 8])
+    assert np.prod(shapes_of(graph_def, "Tanh")) == 2 * 16
 
 
 def test_a_slice_of_columns_goes_into_the_weights(check):

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 from tf_grappler_py.analysis.shapes.networks import spatial_axes
 from tf_grappler_py.analysis.shapes.registry import dims
-from tf_grappler_py.ir import Dim, Dims, Node, Value
+from tf_grappler_py.ir import Dim, Dims, Node, Symbol, Value
 from tf_grappler_py.ir.families import BATCH_MATMULS, ELEMENTWISE, REDUCTIONS, RESHAPES
 from tf_grappler_py.ir.shape import product, quotient
-from tf_grappler_py.rules.movement.selections import Pick, Picks, Span, pick_of
+from tf_grappler_py.rules.movement.selections import Periodic, Pick, Picks, Span, pick_of
 from tf_grappler_py.rules.movement.transposes import inverse, permutation_of
 
 # For each axis of an input, the axis of the result that runs along with it. None if all of it is read.
@@ -106,8 +106,12 @@ def _through_reshape(before: Dims, after: Dims, picks: Picks) -> Picks | None:
 
 def _periodic(pick: Pick, size: Dim, other: Dim) -> Pick:
     """One position in every `period`, on an axis that has been merged with those before it or split from them."""
-    if not isinstance(pick, Span):
-        return None
+    if isinstance(pick, Periodic | int):
+        position, run = pick if isinstance(pick, Periodic) else (pick, size)
+        if not isinstance(run, Symbol) or quotient(other, run) is None:
+            return None
+        return position if other == run else Periodic(position, run)
+    assert pick is not None
     if isinstance(size, int):
         positions = pick.positions(size)
         period = size if len(positions) == 1 else pick.step

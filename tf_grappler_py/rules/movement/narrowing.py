@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tf_grappler_py.analysis.failures import may_raise
@@ -15,6 +16,7 @@ from tf_grappler_py.rules.movement.regions import Region, typical_size
 from tf_grappler_py.rules.movement.reshapes import has_constant_target
 from tf_grappler_py.rules.movement.selections import (
     SELECTIONS,
+    Periodic,
     Picks,
     Span,
     pick_of,
@@ -124,12 +126,14 @@ def _as_stride(node: Node, picks: Picks) -> dict[str, Any] | None:
 def _share(value: Value, picks: Picks) -> float:
     share = 1.0
     for pick, size in zip(picks, dims(value)):
-        whole = max(1, typical_size((size,)))
-        share *= (1 if isinstance(pick, int) else len(positions_of(pick, whole))) / whole
+        whole = max(1, typical_size((pick.period if isinstance(pick, Periodic) else size,)))
+        share *= (1 if isinstance(pick, Periodic | int) else len(positions_of(pick, whole))) / whole
     return share
 
 
 def _cost_of_slice(value: Value, picks: Picks) -> float:
+    if any(isinstance(pick, Periodic) for pick in picks):
+        return math.inf
     return 0 if value.const is not None else _NODE_OVERHEAD + _COPY * typical_size(value.shape) * _share(value, picks)
 
 

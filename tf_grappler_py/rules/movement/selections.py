@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.analysis.shapes.registry import dims
 from tf_grappler_py.analysis.shapes.slicing import Part, strided_slice_parts
-from tf_grappler_py.ir import Dim, Dims, Node, Value
-from tf_grappler_py.ir.shape import unknown
+from tf_grappler_py.ir import Dim, Dims, Node, Symbol, Value
+from tf_grappler_py.ir.shape import quotient, unknown
 from tf_grappler_py.rewrite import Builder
 
 SELECTIONS = ("Slice", "StridedSlice", "GatherV2")
@@ -26,8 +26,15 @@ class Span(NamedTuple):
         return range(size)[slice(*self)]
 
 
+class Periodic(NamedTuple):
+    """One position in each run of an unknown length, as after axes are merged. No op can take this."""
+
+    position: int
+    period: Symbol
+
+
 # None takes the whole axis. A number is one position on an axis of unknown size, and raises if there is none.
-Pick: TypeAlias = Span | int | None
+Pick: TypeAlias = Span | Periodic | int | None
 Picks: TypeAlias = tuple[Pick, ...]
 
 
@@ -45,6 +52,8 @@ def positions_of(pick: Pick, size: int) -> range:
 def length_of(pick: Pick, size: Dim) -> Dim:
     if isinstance(pick, Span):
         return len(pick.positions(size)) if isinstance(size, int) else unknown()
+    if isinstance(pick, Periodic):
+        return quotient(size, pick.period) or unknown()
     return size if pick is None else 1
 
 
@@ -111,6 +120,7 @@ def select(b: Builder, x: Value, picks: Picks, shape: Dims | None = None) -> Val
         return x
     parts: list[Part] = []
     for pick, length in zip(picks, lengths):
+        assert not isinstance(pick, Periodic)
         if isinstance(pick, int):
             parts.append(pick)
         elif length == 1 and wanted[-1:] != [True]:
