@@ -33,7 +33,7 @@ _INDEX = object()  # An index that is not known. A range that is not known is `.
 def _parts(node: Node) -> list[Any] | None:
     x, attrs = node.inputs[0], node.attrs
     count = node.inputs[1].shape
-    if x.shape is None or not count or not isinstance(count[0], int):
+    if x.shape is None or not count or not isinstance(count[0], int) or attrs["ellipsis_mask"].bit_count() > 1:
         return None
     begin, end, strides = (value.items or (None,) * count[0] for value in node.inputs[1:4])
     parts: list[Any] = []
