@@ -48,7 +48,9 @@ def judge(trial, on_optimizing=lambda: None):
         actual = [error] * len(runs)
     for index, (run, wanted, got) in enumerate(zip(runs, expected, actual)):
         outcome, detail = _compare(trial, run, wanted, got, report.rules)
-        if detail:
+        if detail and _convolves_nothing(trial, run):
+            outcome = "undefined in TensorFlow"
+        elif detail:
             return dataclasses.replace(verdict, kind=outcome, detail=detail, run=index)
         verdict.runs[outcome] += 1
     return verdict
@@ -85,6 +87,12 @@ def _compare_under_noise(trial, run, names, wanted, got, fired):
     name, a, b, marks = next(each for each in zip(names, wanted, got, wrong) if each[3].any())
     at = np.unravel_index(marks.argmax(), a.shape)
     return "wrong value", f"{name}{list(map(int, at))} is {b[at]!s}, not {a[at]!s}"
+
+
+def _convolves_nothing(trial, run):
+    """oneDNN's convolution gives an empty result the shape of its input, so the original is no reference."""
+    nodes = [*trial.graph_def.node, *(node for each in trial.graph_def.library.function for node in each.node_def)]
+    return any("Conv" in node.op for node in nodes) and any(x.ndim > 3 and not x.size for x in run[1].values())
 
 
 def _shapes(arrays):

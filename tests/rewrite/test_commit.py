@@ -27,6 +27,11 @@ def test_a_fetch_that_runs_alone_keeps_its_error(fetches):
     assert result.raises(_X | {"i:0": [2]}, ["out:0"]) and not result.raises(_X | {"i:0": [1]}, ["out:0"])
 
 
+def test_a_fetched_node_with_several_outputs_folds_once():
+    result = optimized(lambda: tf.unstack([1, 2], name="out"), ["out:0", "out:1"])
+    assert result.report.rules == {"fold_constants": 1} and result.agrees() == [1, 2]
+
+
 def test_a_replacement_takes_over_name_device_and_colocation():
     def build():
         x = placeholder("x")

@@ -84,7 +84,7 @@ class _Proposal:
                 return False
             if node.pinned and not all(value in self.mapping for value in node.outputs):
                 return False
-            if node.pinned and node.op in ("Identity", "IdentityN") and not self.new:
+            if node.pinned and node.op in ("Identity", "IdentityN") and (not self.new or len(node.outputs) > 1):
                 return False  # It would come back, to keep its name.
             if not node.pinned and not any(value.uses for value in node.outputs if value in self.mapping):
                 return False
