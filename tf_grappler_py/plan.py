@@ -21,7 +21,6 @@ ORDER = (
     "pruning",
     "constfold",
     "channels_last",
-    "neutral_updates",
     "common_subgraph_elimination",
     "shape",
     "arithmetic",
@@ -93,9 +92,12 @@ class Plan:
 
 
 def _own_rules(options: Options) -> list[Rule]:
+    named = {rule.name: rule for rule in builtin_rules()} if options.rules else {}
     for rule in options.rules:
         if not isinstance(rule, Rule):
             raise OptionError(f"{rule!r} is not a rule: declare it with @tf_grappler_py.rule")
+        if named.setdefault(rule.name, rule) is not rule:
+            raise OptionError(f"two rules are named {rule.name!r}, so reports and `disable` could not tell them apart")
     return list(options.rules)
 
 

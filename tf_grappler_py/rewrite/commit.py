@@ -30,6 +30,8 @@ def commit(root: Node, replacement: Replacement, b: Builder, needs: Needs) -> li
 def _as_mapping(root: Node, replacement: Replacement) -> dict[Value, Value]:
     if isinstance(replacement, Value):
         return {root.output: replacement}
+    if not isinstance(replacement, Mapping | list | tuple):
+        raise TypeError(f"a rule must return a value, such as `node.inputs[0]` or `b.op(...)`, not {replacement!r}")
     pairs = replacement.items() if isinstance(replacement, Mapping) else zip(root.outputs, replacement or ())
     return {old: new for old, new in pairs if new is not None}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tf_grappler_py.errors import OptionError
 from tf_grappler_py.ir import Node, Value
 
 # For the node's first output, for each of its outputs, or for any values, such as those of its siblings.
@@ -47,7 +48,11 @@ def rule(
     of every order, also at ties: only such rules touch a graph that may be differentiated later.
     """
     if stage not in STAGES:
-        raise ValueError(f"stage must be one of {STAGES}")
+        raise OptionError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
+    if not isinstance(numerics, Numerics):
+        raise OptionError(f"numerics must be tf_grappler_py.EXACT, ROUNDING or FINITE, not {numerics!r}")
+    if not all(isinstance(op, str) for op in ops):
+        raise OptionError('a rule takes the names of its ops, as in @rule("Add", "AddV2"), or none, as in @rule()')
 
     def declare(propose: Callable[[Node, Any], Replacement]) -> Rule:
         return Rule(propose.__name__, frozenset(ops), propose, numerics, stage, keeps_gradients)

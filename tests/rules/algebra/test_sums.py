@@ -25,6 +25,14 @@ def test_subtract_negated_terms(check):
     check(rule, lambda x, y, z: tf.add_n([-x, -y, -z])).fires(*three, leaves=["AddN", "Neg"])
 
 
+def test_reduce_before_scaling(check):
+    rule = sums.reduce_before_scaling
+    check(rule, lambda x, y: y + tf.reduce_sum(-x, 1)).fires(f32[None, 3], f32[()], leaves=["Sub", "Sum"])
+    check(rule, lambda x: tf.reduce_mean(x * 3, 0) * 2).fires(f32[None, 3], leaves=["Mean", "Mul"])
+    check(rule, lambda x: tf.reduce_sum(x * 0.25)).holds_back([3e38, 3e38])
+    check(rule, lambda x: tf.reduce_sum(x * [2, 3])).holds_back(f32[2])
+
+
 def test_hoist_common_factor(check):
     rule = sums.hoist_common_factor
     case = check(rule, lambda k, x, y: k * x - y * k)

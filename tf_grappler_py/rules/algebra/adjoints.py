@@ -31,7 +31,7 @@ def fold_transpose_into_matmul(node: Node, b: Builder) -> Replacement:
         if not operand.dtype.is_complex or (operand.op == "ConjugateTranspose") == is_batched:
             b.covers(node)
             inputs = [operand.node.inputs[0] if place == index else x for place, x in enumerate(node.inputs)]
-            return b.add(node.attrs.changed(**{flag: not node.attrs[flag]}), inputs)
+            return b.add(node.attrs.changed(without=(), **{flag: not node.attrs[flag]}), inputs)
 
 
 def _swaps_last_axes(transposed: Value) -> bool:

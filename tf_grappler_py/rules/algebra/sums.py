@@ -12,7 +12,15 @@ from tf_grappler_py.analysis.ranges import bounds
 from tf_grappler_py.ir import Node, Shape, Value
 from tf_grappler_py.ir import families as family
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
-from tf_grappler_py.rules.algebra.operands import REPEATS, TRUE_DIVISIONS, both_orders, is_private, is_real, may_round
+from tf_grappler_py.rules.algebra.operands import (
+    REPEATS,
+    TRUE_DIVISIONS,
+    both_orders,
+    is_private,
+    is_real,
+    may_round,
+    with_operand,
+)
 
 _SUMS = family.ADDS | {"AddN"}
 _MAX_TERMS = 64  # A wider sum keeps too many tensors alive at once.
@@ -48,6 +56,20 @@ def subtract_negated_terms(node: Node, b: Builder) -> Replacement:
         return b.op("Sub", plain[2], b.op("AddV2", *plain[:2]))
     if len(terms) == 3 and not all(negated[:2]):
         return b.op("AddV2", b.op("AddV2", *terms[:2]), terms[2])
+
+
+@rule("Sum", "Mean", numerics=ROUNDING, keeps_gradients=True)
+def reduce_before_scaling(node: Node, b: Builder) -> Replacement:
+    """`sum(-x)` is `-sum(x)`, and `sum(x * c)` is `sum(x) * c` for a scalar `c` that cannot prevent an overflow."""
+    terms = node.inputs[0]
+    if not is_private(terms, ("Mul", "Neg")) or not terms.dtype.is_floating or not may_round(node, b):
+        return None
+    if terms.op == "Neg":
+        return b.op("Neg", with_operand(node, 0, terms.node.inputs[0], b))
+    for x, factor in both_orders(terms.node):
+        if factor.const is not None and factor.shape == () and bounds(factor).is_finite:
+            is_safe = b.fast_math or bounds(factor).magnitude >= 1
+            return b.op("Mul", with_operand(node, 0, x, b), factor) if is_safe else None
 
 
 @rule(*_SUMS, "Sub", numerics=ROUNDING)

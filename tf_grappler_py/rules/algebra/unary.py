@@ -31,7 +31,8 @@ _ONEDNN_UNARY = frozenset({"Elu", "Relu", "Relu6", "Tanh"})
 @rule("Conj", "Invert", "LogicalNot", "Neg", keeps_gradients=True)
 def remove_involution(node: Node, b: Builder) -> Replacement:
     """`f(f(x))` is `x` for a negation or conjugation, also with ops that only move data in between."""
-    chain, value = [], node.inputs[0]
+    chain: list[Node] = []
+    value = node.inputs[0]
     while is_private(value, _MOVES) and len(chain) < _MAX_CHAIN:
         chain.append(value.node)
         value = value.node.inputs[0]

@@ -5,27 +5,31 @@ from __future__ import annotations
 from tf_grappler_py.analysis.ranges import bounds
 from tf_grappler_py.ir import Graph, Node, make_attrs
 from tf_grappler_py.ir.shape import is_static
-from tf_grappler_py.passes.declare import graph_pass
+from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.rewrite import Context
 
-_NEUTRAL = {"AssignAddVariableOp": 0, "AssignSubVariableOp": 0, "ResourceScatterAdd": 0, "ResourceScatterSub": 0}
-_NEUTRAL |= {"ResourceScatterDiv": 1, "ResourceScatterMul": 1}
+NEUTRAL_OPERANDS = {
+    "AssignAddVariableOp": 0,
+    "AssignSubVariableOp": 0,
+    "ResourceScatterAdd": 0,
+    "ResourceScatterSub": 0,
+}
+NEUTRAL_OPERANDS |= {"ResourceScatterDiv": 1, "ResourceScatterMul": 1}
 
 
-@graph_pass("neutral_updates", toggle="constant_folding")
-def neutral_updates(graph: Graph, context: Context) -> None:
-    """Removes updates of a variable by zero or by a factor of one, where they cannot fail."""
-    for node in graph.find(_NEUTRAL):
-        if not node.sealed and _changes_nothing(node, context):
-            context.shapes.run(graph)
-            if _succeeds(node):
-                graph.add_controls(node, [graph.anchor(value) for value in node.inputs])
-                graph.set_inputs(node, ())
-                graph.set_attrs(node, make_attrs("NoOp"))
+@Step
+def remove_neutral_update(node: Node, graph: Graph, context: Context) -> bool:
+    """An update of a variable by zero, or by a factor of one, goes if it cannot fail."""
+    if node.sealed or not _changes_nothing(node, context) or not _succeeds(node):
+        return False
+    graph.add_controls(node, [graph.anchor(value) for value in node.inputs])
+    graph.set_inputs(node, ())
+    graph.set_attrs(node, make_attrs("NoOp"))
+    return True
 
 
 def _changes_nothing(node: Node, context: Context) -> bool:
-    update, neutral = node.inputs[-1], _NEUTRAL[node.op]
+    update, neutral = node.inputs[-1], NEUTRAL_OPERANDS[node.op]
     if not update.is_filled_with(neutral):
         return False
     if context.fast_math or update.dtype.is_integer:
