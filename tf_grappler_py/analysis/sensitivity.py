@@ -15,7 +15,7 @@ _DIVIDE_BY_SECOND = family.DIVISIONS | {"DivNoNan", "Xdivy"}
 _STEPS = (family.COMPARISONS | family.DIVISIONS | {"Bucketize", "Ceil", "Floor", "Rint", "Round", "Sign"}) - {"RealDiv"}
 _HAVE_EDGES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Inv", "Log", "Log1p", "Pow", "Reciprocal", "Rsqrt", "Sqrt"})
 _HAVE_EDGES |= {"Atan2"}
-_PASS_ERRORS_ON = family.ELEMENTWISE | _MOVES | {"AddN", "BiasAdd"}
+_PASS_ERRORS_ON = family.ELEMENTWISE | _MOVES | {"AddN", "BiasAdd", "ClipByValue", "GatherV2", "Max", "Min", "Select"}
 
 _BLIND_TO_ZERO_SIGN = family.COMPARISONS | {"Abs", "Cos", "Cosh", "Exp", "IsFinite", "IsInf", "IsNan", "LogSoftmax"}
 _BLIND_TO_ZERO_SIGN |= {"Log", "Shape", "Sigmoid", "Size", "Softmax", "Softplus", "Square", "SquaredDifference"}

@@ -56,6 +56,8 @@ class Builder:
         return self.outputs(op, *inputs, **attrs)[0]
 
     def outputs(self, op: str, *inputs: Any, **attrs: Any) -> list[Value]:
+        if op_info(op) is None:
+            raise ValueError(f"there is no op {op!r}")
         values = [x if type(x) is Value else self.const(x, _dtype_for(op, i, inputs)) for i, x in enumerate(inputs)]
         return self.add(make_attrs(op, [value.dtype for value in values], **attrs), values)
 
@@ -123,8 +125,7 @@ def _small_constant(value: int | tuple[int, ...], dtype: tf.DType) -> Attrs:
 def _dtype_for(op: str, index: int, inputs: Sequence[Any]) -> tf.DType:
     """The type for a Python operand: that of another input that must match it, or else int32."""
     info = op_info(op)
-    if info is None:
-        raise ValueError(f"there is no op {op!r}")
+    assert info is not None
     spare = len(inputs) - len(info.inputs)
     args = [each for arg in info.inputs for each in [arg] * (1 + spare if arg.length else 1)]
     wanted = args[index]

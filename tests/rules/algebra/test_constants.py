@@ -73,6 +73,7 @@ def test_merge_shifts_around_scale(check):
 def test_merge_scales_around_shift(check):
     rule = constants.merge_scales_around_shift
     check(rule, lambda x: (1 - x / 255) * [2.0, -3.0]).fires(f32[4, 2], leaves=["AddV2", "Mul"])
+    check(rule, lambda x: (x * 2 - 1e6) * 0.3).holds_back([500000.5])
     check(rule, lambda x: (x * 1e25 + 1) * 1e20).holds_back([1e-30])
 
 

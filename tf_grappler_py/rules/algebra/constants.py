@@ -77,12 +77,18 @@ def merge_shifts_around_scale(node: Node, b: Builder) -> Replacement:
 
 @rule("Mul", numerics=ROUNDING, stage="constfold", keeps_gradients=True)
 def merge_scales_around_shift(node: Node, b: Builder) -> Replacement:
-    """`(x * a + s) * c` is `x * (a * c) + s * c` for moderate constants."""
+    """`(x * a + s) * c` is `x * (a * c) + s * c`, unless `s` is so large that the sum may be a fine cancellation."""
     if not ((outer := _scale(node)) and (shift := _private_shift(outer.x)) and (inner := _private_scale(shift.x))):
         return None
     if _may_regroup(node, b):
-        scaled = _scaled(inner.x, _times(_signed(inner.factor, shift.sign), outer.factor, node), b)
-        return _shifted(Shift(scaled, 1, _times(shift.offset, outer.factor, node)), b, outer.x.node)
+        offset = _times(shift.offset, outer.factor, node)
+        if (
+            b.fast_math
+            or inner.x.dtype.is_integer
+            or max(np.abs(shift.offset).max(), np.abs(offset).max()) <= _MAX_RATIO
+        ):
+            scaled = _scaled(inner.x, _times(_signed(inner.factor, shift.sign), outer.factor, node), b)
+            return _shifted(Shift(scaled, 1, offset), b, outer.x.node)
 
 
 @rule("Mul", numerics=ROUNDING, keeps_gradients=True)
