@@ -1,8 +1,10 @@
 """The public names."""
 
 from tf_grappler_py.analysis.target import Device
+from tf_grappler_py.comparison import Comparison, compare
 from tf_grappler_py.decorator import optimize
 from tf_grappler_py.errors import (
+    CannotRunError,
     DeadlineError,
     DestinationError,
     GrapplerError,
@@ -24,6 +26,8 @@ __all__ = [
     "EXACT",
     "FINITE",
     "ROUNDING",
+    "CannotRunError",
+    "Comparison",
     "DeadlineError",
     "DestinationError",
     "Device",
@@ -38,6 +42,7 @@ __all__ = [
     "ResultsDifferError",
     "SourceError",
     "TensorProperties",
+    "compare",
     "optimize",
     "optimize_graph_def",
     "optimize_saved_model",

@@ -31,7 +31,6 @@ from tensorflow.python.eager.polymorphic_function.concrete_function import Concr
 from tensorflow.python.framework import kernels, op_def_registry, ops
 from tensorflow.python.framework import meta_graph as meta_graph_lib
 from tensorflow.python.framework.func_graph import FuncGraph
-from tensorflow.python.grappler import cluster as grappler_cluster
 from tensorflow.python.grappler import tf_optimizer
 from tensorflow.python.ops import gradients_util, handle_data_util, resource_variable_ops
 from tensorflow.python.saved_model import save_context
