@@ -9,10 +9,12 @@ import numpy as np
 from tf_grappler_py.ir import Node, Value
 from tf_grappler_py.ir.families import COMPARISONS, IDENTITIES, RESHAPES
 from tf_grappler_py.ir.traversal import fan_in
+from tf_grappler_py.options import RewriterConfig
 
 # Runs the original graph for some of its inner values. It returns None if they cannot be had.
 Probe = Callable[[Sequence[Value]], Sequence[np.ndarray] | None]
 
+INLINING = RewriterConfig(optimizers=["function"], min_graph_nodes=-1)  # It brings choices out of their calls.
 _PICKS = frozenset({"ArgMax", "ArgMin", "TopKV2"})
 
 

@@ -42,8 +42,13 @@ class Timing:
         """Whether chance could explain the difference between the medians: their 95% intervals overlap."""
         if min(len(self.turns), len(other.turns)) < 3:
             return True
+        if min(len(self.turns), len(other.turns)) < _WANTED_TURNS and self._overlaps(other):
+            return True  # The quartiles of so few turns say little.
         margin = sum(1.58 * each.spread / math.sqrt(len(each.turns)) for each in (self, other))
         return abs(self.median - other.median) <= max(margin, _RESOLUTION * min(self.median, other.median))
+
+    def _overlaps(self, other: Timing) -> bool:
+        return min(self.turns) <= max(other.turns) and min(other.turns) <= max(self.turns)
 
     def to_dict(self) -> dict[str, float]:
         quartiles = {"lower_quartile": self.lower_quartile, "upper_quartile": self.upper_quartile}

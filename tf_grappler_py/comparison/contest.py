@@ -15,7 +15,7 @@ from tf_grappler_py.options import Options
 from tf_grappler_py.report import Report
 from tf_grappler_py.timing import take_turns
 
-_TURN_CALLS = 8  # The fewest calls that timing makes of one contender.
+_MIN_TURNS = 5
 
 
 class Contest:
@@ -73,10 +73,10 @@ class Contest:
         limit = (
             self._time_limit
             + seconds
-            + _TURN_CALLS * sum(each.first_seconds or 0 for each in result.contenders.values())
+            + 2 * _MIN_TURNS * sum(each.first_seconds or 0 for each in result.contenders.values())
         )
         try:
-            timings = within(limit, lambda: take_turns(calls, seconds))
+            timings = within(limit, lambda: take_turns(calls, seconds, _MIN_TURNS))
         except CannotRunError as error:
             result.notes.append(f"Nothing was timed, as a later call failed: {error}")
             return

@@ -17,17 +17,16 @@ from tf_grappler_py.decorator import optimize
 from tf_grappler_py.errors import CannotRunError, OptionError
 from tf_grappler_py.ir import StaticShape, Value, make_attrs
 from tf_grappler_py.ir.export import as_main_graph, to_graph_def
-from tf_grappler_py.options import Options, RewriterConfig
+from tf_grappler_py.options import Options
 from tf_grappler_py.runtime.build import Draft
 from tf_grappler_py.runtime.functions import OptimizedConcreteFunction
 from tf_grappler_py.runtime.launch import Launcher
 from tf_grappler_py.runtime.program import runtime_library
 from tf_grappler_py.runtime.scratch import read_variable
 from tf_grappler_py.tf_internals import ConcreteFunction, config_pb2, eager_context, polymorphic_function
-from tf_grappler_py.ties import Probe
+from tf_grappler_py.ties import INLINING, Probe
 
 _LOOKUPS = ("LookupTableFind", "LookupTableSize", "LookupTableExport")
-INLINING = RewriterConfig(optimizers=["function"], min_graph_nodes=-1)
 
 
 class _Variable(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,18 +12,17 @@ import tensorflow as tf
 
 from tf_grappler_py.analysis.effects import has_effect
 from tf_grappler_py.analysis.randomness import random_values
-from tf_grappler_py.comparison.functions import INLINING
 from tf_grappler_py.comparison.subject import CalledGraph, Entrant, Runner, Subject
-from tf_grappler_py.errors import CannotRunError, OptionError, RejectedInputsError, SourceError, suggestion
-from tf_grappler_py.graph_defs import optimize_graph_def
+from tf_grappler_py.errors import CannotRunError, OptionError, SourceError, suggestion
 from tf_grappler_py.ir import Value
 from tf_grappler_py.ir.decode import find_value
 from tf_grappler_py.ir.ops import CALLS, PLACEHOLDERS, VARIABLES
 from tf_grappler_py.models.inputs import assign_inputs, read_inputs
 from tf_grappler_py.models.pinning import pin_shapes
+from tf_grappler_py.models.probing import traced_back
 from tf_grappler_py.models.rewriting import Rewritten, rewrite_model
 from tf_grappler_py.models.running import LoadedModel, session_config
-from tf_grappler_py.models.signatures import Signature, decode, needed_nodes, signatures_of
+from tf_grappler_py.models.signatures import Signature, needed_nodes, signatures_of
 from tf_grappler_py.models.sources import Kind, Source
 from tf_grappler_py.options import Options
 from tf_grappler_py.tf_internals import config_pb2
@@ -116,18 +116,8 @@ class ModelSubject(Subject):
         return {key for key in outputs if find_value(self._graph, self._signature.outputs[key].name) in random}
 
     def traced_back(self, outputs: Sequence[str], name: str, calls: int) -> tuple[Value, Probe]:
-        inlined = copy.deepcopy(self._original)
-        inlined.graph_def.CopyFrom(optimize_graph_def(inlined.graph_def, config=INLINING).graph_def)
-
-        def probe(values: Sequence[Value]) -> Sequence[np.ndarray] | None:
-            fetches = [*self._signature.fetches, *(value.name for value in values)]
-            with self._load(self._source, inlined) as model:
-                try:
-                    return [model.run(fetches, self._feeds) for _ in range(calls)][-1][-len(values) :]
-                except RejectedInputsError:  # A value inside a loop or a branch cannot be fetched.
-                    return None
-
-        return find_value(decode(inlined)[0], self._signature.outputs[name].name), probe
+        load = functools.partial(self._load, self._source)
+        return traced_back(self._original, load, self._signature, self._inputs, name, calls)
 
 
 def _chosen(signatures: Sequence[Signature], name: str | None) -> Signature:

@@ -164,6 +164,7 @@ class Comparison(Displayed):
 
     def _remarks(self) -> list[str]:
         others = [each for entrant, each in self.contenders.items() if entrant is not self.faulty]
+        others = [each for each in others if self.ours.agrees or each.report is None]  # Both forms of ours differ.
         remarks = [f"{each.name} did not run: {each.error}" for each in others if each.error]
         remarks += [f"With {each.name}, {each.agreement}." for each in others if not each.error and not each.agrees]
         unchecked = self.ours.agreement.unchecked if self.ours.agreement is not None else []
@@ -175,6 +176,7 @@ class Comparison(Displayed):
 
     def _table(self, title: str, rows: dict[str, Callable[[Contender], str | None]]) -> Table:
         running = [each for each in self.contenders.values() if not each.error]
+        running = [each for each in running if any(cell(each) for cell in rows.values())]
         cells = [[name, *(cell(each) or "" for each in running)] for name, cell in rows.items()]
         header = [title, *(each.name for each in running)]
         return Table(header, [row for row in cells if any(row[1:])], numeric=range(1, len(header)))
@@ -200,14 +202,14 @@ class Comparison(Displayed):
     def _outputs(self, limit: int | None) -> Table:
         found = {
             each.name: {output.name: output for output in each.agreement.outputs}
-            for each in self.contenders.values()
-            if each.agreement is not None
+            for entrant, each in self.contenders.items()
+            if each.agreement is not None and entrant is not Entrant.NONE
         }
         names = list(dict.fromkeys(name for outputs in found.values() for name in outputs))
         if limit and len(names) > limit:
             ours = found.get(self.ours.name, {})
             names.sort(key=lambda name: _severity(ours.get(name)), reverse=True)
-        rows = {name: lambda each, name=name: _cell(found[each.name].get(name)) for name in names[:limit]}
+        rows = {name: lambda each, name=name: _cell(found.get(each.name, {}).get(name)) for name in names[:limit]}
         shown = f" ({limit} worst of {len(names)})" if len(rows) < len(names) else ""
         return self._table(f"Largest difference{shown}", rows)  # type: ignore[arg-type]
 
