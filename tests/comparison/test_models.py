@@ -102,6 +102,13 @@ def test_ties_and_draws_in_a_graph():
     assert "No value could be checked" in str(compare(graph_of(lambda x: tf.nn.dropout(x, 0.5))))
 
 
+def test_a_tie_does_not_stop_a_model_from_being_written(tmp_path):
+    weights = np.array([[1.0, 1.001], [0, 0], [0, 0]], np.float32)
+    (tmp_path / "in.pb").write_bytes(graph_of(lambda x: tf.argmax(x @ weights, 1)).SerializeToString())
+    grappler.optimize_saved_model(tmp_path / "in.pb", tmp_path / "out.pb", inputs={"x": X}, precision="bfloat16")
+    assert (tmp_path / "out.pb").exists()
+
+
 def test_a_graph_that_writes_a_file_is_not_run(tmp_path):
     def fn(x):
         with tf.control_dependencies([tf.io.write_file(str(tmp_path / "file"), "text")]):

@@ -94,8 +94,7 @@ def compare(
         keywords = _keywords(context.params)
         import tf_grappler_py
 
-        step("Comparing")
-        comparison = tf_grappler_py.compare(source, **keywords)
+        comparison = tf_grappler_py.compare(source, progress=step, **keywords)
         if html:
             _write_page(html, comparison.to_html())
     show_json(comparison.to_dict()) if json else show(comparison)

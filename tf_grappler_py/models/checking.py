@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,14 @@ import tensorflow as tf
 from tf_grappler_py.agreement import agreement
 from tf_grappler_py.errors import CannotRunError, OptionError, RejectedInputsError, ResultsDifferError
 from tf_grappler_py.models.inputs import Arrays, candidate_inputs
+from tf_grappler_py.models.probing import traced_back
 from tf_grappler_py.models.references import init_ops
 from tf_grappler_py.models.running import LoadedModel, session_config
 from tf_grappler_py.models.signatures import Signature
 from tf_grappler_py.models.sources import Source, first_line
 from tf_grappler_py.report import Report
 from tf_grappler_py.tf_internals import eager_context, op_def_registry
+from tf_grappler_py.ties import differs_at_ties
 
 _ROUNDS = 2  # The second shows what the first did to the model's state.
 _REDRAWS, _REDRAW_SECONDS = 200, 5.0
@@ -131,10 +133,14 @@ class Check:
             result = agreement(wanted, got, self.tolerance)
             if not result.agrees:
                 drawn = self._drawn_outputs.get(call.signature.name, set())
-                result = agreement(wanted, got, self.tolerance, drawn)
+                result = agreement(wanted, got, self.tolerance, drawn, partial(self._differs_at_ties, call))
             for output in result.unchecked:
                 self.report.note(f"Output {output.name!r} of {call.signature.name!r} is unchecked: {output.reason}.")
             yield from (f"in signature {call.signature.name!r}, output {output}" for output in result.differing)
+
+    def _differs_at_ties(self, call: Call, key: str, *compared: Any) -> bool | None:
+        load = partial(LoadedModel, self.original, time_limit=self.time_limit)
+        return differs_at_ties(*traced_back(self.original.meta_graphs[self.index], load, *call, key), *compared)
 
     @cached_property
     def _drawn_outputs(self) -> dict[str, set[str]]:
