@@ -65,7 +65,7 @@ def subjects(name):
 
 def inlined(subject):
     """So that the tensors inside calls are seen too."""
-    graph_def = optimize_graph_def(subject.item, config=RewriterConfig(optimizers=["function"])).graph_def
+    graph_def = optimize_graph_def(subject.item, config=RewriterConfig(optimizers=["implementation_selector", "function"])).graph_def
     return dataclasses.replace(subject, item=subject.item.with_graph(graph_def))
 
 

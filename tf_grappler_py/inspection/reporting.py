@@ -48,6 +48,8 @@ class ReportingInference(Inference):
                 return
             if node.op in PLACEHOLDERS:
                 super().infer(node, graph)
+                for shape in node.attrs.get("_output_shapes", ())[:1]:  # Old graphs state it only here.
+                    _tell(node.output, shape.symbolic())
             declared, given = (node.inputs[0] if node.op == FEED else node.output).shape, self._fed[node]
             if contradict(declared, given):
                 raise InvalidGraphError(f"the value of shape {given} that is fed to {node.name!r} does not fit it")

@@ -50,12 +50,19 @@ def reference_variable(node: Node, inference: Inference) -> list[Facts]:
     """Its shape may change between two reads, so it cannot have a symbol."""
     shape = node.attrs["shape"].symbolic()
     is_ambiguous = shape == () and (node.op == "Variable" or inference.scalars_may_be_unknown)
-    if is_ambiguous or not is_static(shape):
-        return []
-    for user in node.output.uses:
-        if user.op == "Assign" and not user.attrs["validate_shape"]:
-            return []
-    return [(shape, None, None)]
+    return [] if is_ambiguous or not is_static(shape) or _may_be_resized(node) else [(shape, None, None)]
+
+
+def _may_be_resized(variable: Node) -> bool:
+    aliases, seen = [variable], {variable}
+    while aliases:
+        for user in aliases.pop().consumers():
+            if user.op == "Assign" and not user.attrs["validate_shape"]:
+                return True
+            if user.attrs.has_ref_outputs and user not in seen:
+                seen.add(user)
+                aliases.append(user)
+    return False
 
 
 @facts_of(op.FEED)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tf_grappler_py.analysis.shapes.registry import as_size, dims, shape_of
 from tf_grappler_py.ir import Node, Shape, StaticShape
 from tf_grappler_py.ir.shape import unknown
@@ -13,8 +15,10 @@ def scalar(node: Node) -> Shape:
 
 
 @shape_of("RestoreV2")
-def restored(node: Node) -> list[Shape]:
-    return []
+def restored(node: Node) -> Any:
+    """Only the slices of a partitioned variable state their shapes."""
+    slices = node.inputs[2].const
+    return NotImplemented if slices is not None and any(slices.items) else []
 
 
 @shape_of("StringJoin")

@@ -55,11 +55,11 @@ def memory_optimizer(graph: Graph, context: Context) -> None:
 
 def _local_assignments(graph: Graph, context: Context) -> list[Node]:
     assignments = [node for node in graph.find(("Assign", "AssignVariableOp")) if _RELAXED not in node.attrs]
-    if not assignments:
-        return []
+    if not assignments or (not context.target.gpus and len({node.device for node in graph.nodes.values()}) == 1):
+        return assignments
     device_of = placer(context.target)
     leaves = set()  # Nodes from which data reaches another device.
     for node in reversed(graph.order()):
-        if node.op == "_Send" or any(user in leaves or device_of(user) != device_of(node) for user in node.consumers()):
+        if any(user in leaves or device_of(user) != device_of(node) for user in node.consumers()):
             leaves.add(node)
     return [node for node in assignments if node.inputs[0].node not in leaves]

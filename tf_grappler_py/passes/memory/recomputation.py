@@ -98,7 +98,8 @@ class _TrainingStep:
         claims = collections.Counter(source for value in candidates for source in recipe(value)[1])
         for value in candidates:
             nodes, sources = recipe(value)
-            if sum(_weight(each) / (claims[each] or 1) for each in sources if not self._is_free(each)) < _weight(value):
+            cost = math.fsum(_weight(each) / (claims[each] or 1) for each in sources if not self._is_free(each))
+            if cost < _weight(value):
                 self._drop(value, nodes, sources)
 
     def _is_free(self, value: Value) -> bool:
