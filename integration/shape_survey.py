@@ -23,6 +23,7 @@ from tf_grappler_py.ir.ops import WHILES
 from tf_grappler_py.options import RewriterConfig
 
 _IN_LOOP = re.compile(r"(.*)/body/_\d+/(.*)")
+_INLINE = RewriterConfig(optimizers=["function"], function_optimization=RewriterConfig.AGGRESSIVE)
 
 
 def workload_subjects(name):
@@ -64,8 +65,16 @@ def subjects(name):
 
 
 def inlined(subject):
-    """So that the tensors inside calls are seen too."""
-    graph_def = optimize_graph_def(subject.item, config=RewriterConfig(optimizers=["implementation_selector", "function"])).graph_def
+    """So that the tensors inside calls and loops are seen too, and one trip after another."""
+    for function in subject.item.graph_def.library.function:
+        for name in ("api_implements", "api_preferred_device"):
+            function.attr.pop(name, None)
+    graph_def = optimize_graph_def(subject.item, config=_INLINE).graph_def
+    for node in graph_def.node:
+        if node.op in WHILES:
+            node.attr["_lower_using_switch_merge"].b = True
+        if "parallel_iterations" in node.attr:
+            node.attr["parallel_iterations"].i = 1
     return dataclasses.replace(subject, item=subject.item.with_graph(graph_def))
 
 

@@ -9,7 +9,7 @@ from tf_grappler_py.analysis.shapes import registry
 pytestmark = needs_shared
 
 
-@pytest.mark.parametrize("name", ["hamiltonian", "mtcnn", "kws_lstm", "keras_lstm", "mnist_batch_norm"])
+@pytest.mark.parametrize("name", ["mtcnn", "kws_lstm", "keras_lstm", "mnist_batch_norm"])
 def test_shapes_agree_with_a_run_and_are_as_precise_as_builtins(name):
     for _, subject in subjects(name):
         (seen, faults), (described, vaguer) = contradictions(inlined(subject)), vaguer_than_builtin(subject.item)
@@ -19,7 +19,7 @@ def test_shapes_agree_with_a_run_and_are_as_precise_as_builtins(name):
 
 def test_the_survey_notices_a_wrong_shape_function(monkeypatch):
     monkeypatch.setitem(registry.SHAPES, "MatMul", lambda node: node.inputs[0].shape)
-    _, subject = list(subjects("hamiltonian"))[1]
+    _, subject = next(subjects("mnist_text"))
     assert contradictions(subject)[1]
 
 

@@ -112,3 +112,33 @@ def test_tensor_arrays(any_control_flow):
 
     _, read, gathered, _ = check(use, (3, 2, 4), as_precise=False)
     assert (read.shape, gathered.shape) == ((2, 4), (2, 2, 4))
+
+
+def filled_list(x, item, trips):
+    empty = raw.TensorListReserve(element_shape=[-1, 3], num_elements=3, element_dtype=tf.float32)
+    body = lambda i, items: (i + 1, raw.TensorListSetItem(input_handle=items, index=i, item=item(x, i)))  # noqa: E731
+    return tf.while_loop(lambda i, _: i < trips, body, (0, empty))[1]
+
+
+def read(items, index, shape):
+    return raw.TensorListGetItem(input_handle=items, index=index, element_shape=shape, element_dtype=tf.float32)
+
+
+def test_a_list_takes_the_batch_size_of_what_a_loop_puts_in():
+    def fill(x):
+        items = filled_list(x, lambda x, i: x * 2, trips=2)
+        stacked = raw.TensorListStack(input_handle=items, element_shape=[-1, 3], element_dtype=tf.float32)
+        return stacked, read(items, 2, -1), read(items, 2, [7, 3])
+
+    x, stacked, unset, _ = check(fill, (4, 3), hide="batch", as_precise=False)
+    assert stacked.shape == (3, *x.shape) and unset.shape == x.shape
+
+
+@pytest.mark.parametrize("item", [lambda x, i: x[i:], lambda x, i: tf.ones((i, 3))], ids=["sliced", "counted"])
+def test_a_list_does_not_take_a_size_that_changes_with_the_trip(item):
+    def fill(x):
+        items = filled_list(x, item, trips=3)
+        return [read(items, index, -1) for index in range(3)]
+
+    _, *reads = check(fill, (4, 3), hide="batch")
+    assert len({each.shape for each in reads}) == 3

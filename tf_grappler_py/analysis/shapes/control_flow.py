@@ -6,14 +6,14 @@ import functools
 
 from tf_grappler_py.analysis.shapes import loops
 from tf_grappler_py.analysis.shapes.inference import Inference
-from tf_grappler_py.analysis.shapes.lists import either_handle, shared
+from tf_grappler_py.analysis.shapes.lists import either_handle, filled, shared
 from tf_grappler_py.analysis.shapes.registry import facts_of
 from tf_grappler_py.analysis.variables import is_passed_through
 from tf_grappler_py.ir import Handle, Node
 from tf_grappler_py.ir import ops as op
 from tf_grappler_py.ir.families import IDENTITIES
 from tf_grappler_py.ir.node import Facts
-from tf_grappler_py.ir.shape import is_static, union
+from tf_grappler_py.ir.shape import is_static, union, unknown
 
 _SCALAR: Facts = ((), None, None)
 
@@ -117,10 +117,15 @@ def loop_invariant_facts(node: Node, inference: Inference) -> list[Facts]:
         set() if value.rank or is_passed_through(body.body, index) else {"items"}
         for index, value in enumerate(node.inputs)
     ]
+    firsts = [value.facts for value in node.inputs]
     while True:
-        guesses = [loops.guess(value.facts, parts) for value, parts in zip(node.inputs, varying)]
+        start = unknown()  # Any newer symbol may differ from trip to trip.
+        guesses = [loops.guess(*each) for each in zip(firsts, varying)]
         outcomes = inference.through(body, guesses)
         if not outcomes:
             return []
-        if not any([loops.widen(*each) for each in zip(varying, guesses, outcomes)]):  # noqa: C419
+        updated = [(*first[:2], filled(first[2], after[2], start)) for first, after in zip(firsts, outcomes)]
+        if updated != firsts:
+            firsts = updated
+        elif not any([loops.widen(*each) for each in zip(varying, guesses, outcomes)]):  # noqa: C419
             return guesses

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from tf_grappler_py.analysis.shapes.registry import as_shape, as_size, dims, handle_of, items_of, shape_of
-from tf_grappler_py.ir import Dim, Handle, Node, Shape, StaticShape, Value
+from tf_grappler_py.ir import Dim, Handle, Node, Shape, StaticShape, Symbol, Value
 from tf_grappler_py.ir.node import Items
 from tf_grappler_py.ir.shape import refine, union, unknown
 
+UNSET = -1  # Among the sizes of a list's elements: it was left open, and there is no element yet.
 _NEW_LISTS = ("EmptyTensorList", "TensorListReserve")
 _EDITS = ("TensorListSetItem", "TensorListPushBack", "TensorListResize")
 
@@ -23,13 +24,31 @@ def either_handle(a: Handle, b: Handle) -> Handle | None:
         return Handle(a.dtype, declared, a.length if a.length == b.length else None, shared(a.elements, b.elements))
 
 
-def element_shape(held: Handle | None) -> Shape:
-    """The shape of some one element."""
-    if held is None:
-        return None
-    if held.elements is None:
-        return held.shape.symbolic()
-    return refine(tuple([unknown() if size is None else size for size in held.elements]), held.shape.symbolic())
+def element_shape(held: Handle | None, asked: Value | None = None) -> Shape:
+    """The shape of some one element. One that was never set takes the sizes `asked` for, or else the others'."""
+    if held is None or held.elements is None:
+        return held.shape.symbolic() if held else None
+    rank = len(held.elements)
+    wanted = (UNSET,) * rank if asked is None or asked.rank == 0 else asked.items
+    if wanted is None or len(wanted) != rank:
+        wanted = (None,) * rank
+    sizes = [size if other in (UNSET, size) else None for size, other in zip(held.elements, wanted)]
+    return refine(
+        tuple([unknown() if size is None or size == UNSET else size for size in sizes]), held.shape.symbolic()
+    )
+
+
+def filled(before: Handle | None, after: Handle | None, newer: Symbol) -> Handle | None:
+    """`before`, with the sizes that its first elements were given, if those are older than `newer`."""
+    if not (before and after and before.elements and after.elements and UNSET in before.elements):
+        return before
+    if len(before.elements) != len(after.elements):
+        return before
+    sizes = [
+        size if not isinstance(size, Symbol) or size.unknowns[-1] < newer.unknowns[0] else None
+        for size in after.elements
+    ]
+    return before._replace(elements=tuple([b if a == UNSET else a for a, b in zip(before.elements, sizes)]))
 
 
 def _spelt(value: Value) -> Shape:
@@ -55,8 +74,7 @@ def scalar(node: Node) -> Shape:
 def new_list(node: Node) -> Handle:
     declared, count = node.inputs
     length = as_size(count) if node.op == "TensorListReserve" else 0
-    sizes = declared.items if declared.rank == 1 else None
-    elements = sizes and tuple([None if isinstance(size, int) and size < 0 else size for size in sizes])
+    elements = declared.items if declared.rank == 1 else None
     return Handle(node.attrs["element_dtype"], StaticShape.of(_spelt(declared)), length, elements)
 
 
@@ -77,7 +95,9 @@ def edited_list(node: Node) -> Handle | None:
         return held._replace(length=None, elements=None)
     if node.op == "TensorListPushBack":
         held = held._replace(length=held.length + 1 if isinstance(held.length, int) else None)
-    return held._replace(elements=shared(held.elements, refine(last.shape, held.shape.symbolic())))
+    added = refine(last.shape, held.shape.symbolic())
+    present = held.elements and added and tuple([b if a == UNSET else a for a, b in zip(held.elements, added)])
+    return held._replace(elements=shared(present, added))
 
 
 @items_of("TensorListLength")
@@ -88,7 +108,8 @@ def list_length(node: Node) -> Items | None:
 
 @shape_of("TensorListGetItem", "TensorArrayReadV3")
 def item(node: Node) -> Shape:
-    return element_shape(node.inputs[0].handle)
+    """The last input of a list's op is the shape that it asks for."""
+    return element_shape(node.inputs[0].handle, node.inputs[-1])
 
 
 @shape_of("TensorListPopBack")
@@ -105,7 +126,7 @@ def popped_list(node: Node) -> Handle | None:
 @shape_of("TensorListStack")
 def stacked_list(node: Node) -> Shape:
     held, count = node.inputs[0].handle, node.attrs["num_elements"]
-    return _stacked(count if count >= 0 else _length(held), refine(_spelt(node.inputs[1]), element_shape(held)))
+    return _stacked(count if count >= 0 else _length(held), refine(_spelt(node.inputs[1]), item(node)))
 
 
 @shape_of("TensorListGather")

@@ -64,9 +64,11 @@ def string_split(node: Node) -> list[Shape]:
 
 
 @shape_of("ParseExample", "ParseExampleV2")
-def parsed_examples(node: Node) -> list[Shape]:
+def parsed_examples(node: Node) -> Any:
     """The three parts of each sparse feature, then the dense ones, then the two parts of each ragged one."""
-    attrs, batch = node.attrs, dims(node.inputs[0], 1 if node.op == "ParseExample" else None)
+    attrs, batch = node.attrs, dims(node.inputs[0], 1) if node.op == "ParseExample" else node.inputs[0].shape
+    if batch is None:
+        return NotImplemented
     counts, rank = [unknown() for _ in attrs["sparse_types"]], len(batch) + 1
     shapes: list[Shape] = [
         *((count, rank) for count in counts),
