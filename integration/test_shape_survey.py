@@ -18,7 +18,7 @@ def test_shapes_agree_with_a_run_and_are_as_precise_as_builtins(name):
 
 
 def test_the_survey_notices_a_wrong_shape_function(monkeypatch):
-    monkeypatch.setitem(registry.SHAPES, "MatMul", lambda node: node.inputs[0].shape)
+    monkeypatch.setitem(registry.SHAPES, "MatMul", lambda node: node.inputs[1].shape)
     _, subject = next(subjects("mnist_text"))
     assert contradictions(subject)[1]
 
