@@ -13,6 +13,7 @@ from tf_grappler_py.rules import builtin_rules
 _UNITS = 4  # In the last place. A larger difference has to be explained by noise.
 _NOISY_RUNS = 30  # At most.
 _SPREADS = 4
+_PATIENCE_MS = 400  # A changed constant may make a motif's loop endless.
 
 
 @dataclasses.dataclass
@@ -25,13 +26,13 @@ class Verdict:
 
 
 class InvalidTrial(Exception):
-    """TensorFlow refuses the original graph."""
+    """TensorFlow refuses the original graph, or does not finish it."""
 
 
 def judge(trial, on_optimizing=lambda: None):
     runs = trial.runs()
     try:
-        expected = trial.execute(trial.graph_def, runs)
+        expected = trial.execute(trial.graph_def, runs, _PATIENCE_MS if trial.graph_def.library.function else 0)
     except ValueError as error:
         raise InvalidTrial(str(error)) from None
     on_optimizing()

@@ -1,8 +1,8 @@
 """What runs in a worker process."""
 
+import faulthandler
 import itertools
 import resource
-import signal
 
 from integration.differential.generator import generate
 from integration.differential.guards import guards_of, without_guard
@@ -12,7 +12,7 @@ from integration.differential.shrinking import describe, shrink
 from tf_grappler_py import FINITE
 from tf_grappler_py.rules import builtin_rules
 
-_MAX_SECONDS = 120
+_MAX_SECONDS = 30
 _MAX_BYTES = 3 << 30
 _is_optimizing = None  # Shared with the parent, which reads it when this process has died.
 
@@ -24,11 +24,11 @@ def start(is_optimizing):
 
 
 def perform(name, *arguments):
-    signal.alarm(_MAX_SECONDS)  # It ends the process, which is all that stops a kernel.
+    faulthandler.dump_traceback_later(_MAX_SECONDS, exit=True)  # Nothing else stops a kernel.
     try:
         return globals()[name](*arguments)
     finally:
-        signal.alarm(0)
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _judged(seed, rules, attempt):

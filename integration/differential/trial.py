@@ -47,13 +47,13 @@ class Trial:
         alone = [([self.runs_alone], feeds) for feeds in self.rounds] if self.runs_alone in self.fetches else []
         return [(self.fetches, feeds) for feeds in self.rounds] + alone
 
-    def execute(self, graph_def, runs):
+    def execute(self, graph_def, runs, patience_ms=0):
         """For each run, the values of the fetched tensors or the error. Raises ValueError for an invalid graph."""
-        with self.running(graph_def) as run:
+        with self.running(graph_def, patience_ms) as run:
             return [run(*each) for each in runs]
 
     @contextlib.contextmanager
-    def running(self, graph_def):
+    def running(self, graph_def, patience_ms=0):
         """It goes straight to the C API, as the Python around that would take most of the tester's time."""
         graph = tf.Graph()
         found = _import(graph, graph_def, [*self.fetches, *self.feeds, *self.init_ops])
@@ -65,11 +65,15 @@ class Trial:
                 if self.init_ops:
                     session._call_tf_sessionrun(None, {}, [], [found[name] for name in self.init_ops], None)
                 values = session._call_tf_sessionrun(None, fed, tensors, targets, None)
+            except tf.errors.DeadlineExceededError:
+                raise ValueError("a loop goes on for too long") from None
             except tf.errors.OpError as error:
                 return error
             return [np.asarray(value, object if type(value) is bytes else None) for value in values]
 
-        with contextlib.closing(tf.compat.v1.Session(graph=graph, config=_as_written(self.graph_def))) as session:
+        config = _as_written(self.graph_def)
+        config.operation_timeout_in_ms = patience_ms
+        with contextlib.closing(tf.compat.v1.Session(graph=graph, config=config)) as session:
             yield run
 
 
