@@ -14,6 +14,7 @@ from tf_grappler_py.rules.algebra.operands import REPEATS, both_orders, is_priva
 
 _BROADCASTING = family.BINARY | {"AddN"}
 _MAX_BROADCAST_RANK = 5
+_MAX_READERS = 16
 _ASSOCIATIVE = family.ADDS | {"Mul"}
 
 
@@ -46,7 +47,7 @@ def broadcast_implicitly(node: Node, b: Builder) -> Replacement:
     for index, (repeated, other) in enumerate(both_orders(node)):
         if repeated.op in REPEATS and (source := _source(repeated, b)) and not may_raise(node):
             gives_the_shape = broadcast(source.shape, other.shape) == node.output.shape
-            if gives_the_shape and (source.shape == () or all(user.op in _BROADCASTING for user in repeated.uses)):
+            if gives_the_shape and (source.shape == () or _can_all_broadcast(repeated)):
                 return with_operand(node, index, source, b)
 
 
@@ -82,6 +83,11 @@ def _may_combine(node: Node, x: Value, both: Value, b: Builder) -> bool:
     else:
         is_safe = all(bounds(term).is_non_negative for term in (x, *both.node.inputs))
     return is_safe and may_round(node, b)
+
+
+def _can_all_broadcast(repeated: Value) -> bool:
+    """If one reader needs the repeated tensor, the others had better read it too."""
+    return len(repeated.uses) <= _MAX_READERS and all(user.op in _BROADCASTING for user in repeated.uses)
 
 
 def _source(repeated: Value, b: Builder) -> Value | None:
