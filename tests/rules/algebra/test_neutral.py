@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.rules.harness import boolean, c64, f32, i32
+from tests.rules.harness import boolean, c64, f32, f64, i32
 from tf_grappler_py.rules.algebra import neutral
 
 
@@ -48,7 +48,8 @@ def test_subtract_from_zero(check):
 
 def test_divide_one(check):
     case = check(neutral.divide_one, lambda x: tf.raw_ops.Div(x=tf.ones([], x.dtype), y=x))
-    case.fires(f32[16], leaves=["Reciprocal"])
+    case.fires(f64[16], leaves=["Reciprocal"])
+    case.holds_back(f32[16])  # Its reciprocal of 1 can be 0.99999994.
     case.holds_back([1, 2, -1])
 
 

@@ -14,7 +14,7 @@ def test_convert_pow(check):
     whole.fires(f32[None], leaves=["Mul", "OnesLike", "Square", "Square"])
     whole.fires(i32[None], leaves=["Mul", "OnesLike", "Square", "Square"])
     inverse = check(rule, lambda x: x**-1)
-    inverse.fires(f32[16], leaves=["Reciprocal"])
+    inverse.fires(f32[16], leaves=["RealDiv"])
     inverse.holds_back([1, 2])
 
 
@@ -48,13 +48,14 @@ def test_divide_by_square_root(check):
 
 
 def test_reciprocal_of_square_root(check):
-    check(powers.reciprocal_of_square_root, lambda x: 1 / tf.sqrt(x)).fires(f32[32], leaves=["Rsqrt"])
+    check(powers.reciprocal_of_square_root, lambda x: tf.math.reciprocal(tf.sqrt(x))).fires(f32[32], leaves=["Rsqrt"])
 
 
 def test_multiply_by_reciprocal(check):
     case = check(powers.multiply_by_reciprocal, lambda x, y: x * tf.math.reciprocal(y))
     case.fires(f32[32], f32[32], leaves=["RealDiv"])
     case.holds_back(f32[4, 2], f32[2])
+    check(powers.multiply_by_reciprocal, lambda x, y: 1 / y * x).fires(f32[32], f32[32], leaves=["RealDiv"])
 
 
 def test_merge_divisions(check):

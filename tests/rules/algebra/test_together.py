@@ -42,3 +42,15 @@ def test_a_gradient_loses_its_powers_and_negations_and_keeps_its_values():
 def test_each_rule_can_be_switched_off_alone():
     for name in optimized(PROGRAM)[1]:
         assert name not in optimized(PROGRAM, disable=name)[1]
+
+
+def test_rewrites_grow_linearly_on_a_long_chain():
+    def rewrites(length):
+        def chain(x, y):
+            for _ in range(length):
+                x = -((x * 1.5 + 0.5) / 1.25) * y
+            return x
+
+        return sum(optimized(Program.trace(chain, [f32[4], f32[4]]))[1].values())
+
+    assert 0 < rewrites(100) <= 11 * rewrites(10)

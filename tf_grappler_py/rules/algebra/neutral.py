@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import tensorflow as tf
 
 from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.analysis.ranges import bounds
@@ -17,7 +18,6 @@ from tf_grappler_py.rules.algebra.operands import (
     is_real,
     may_flip_zeros,
     may_fuse_with_producer,
-    may_round,
 )
 
 _NEUTRAL = {"LogicalAnd": True, "LogicalOr": False, "BitwiseOr": 0, "BitwiseXor": 0}
@@ -64,9 +64,9 @@ def subtract_from_zero(node: Node, b: Builder) -> Replacement:
 
 @rule(*TRUE_DIVISIONS, numerics=ROUNDING, stage="constfold", keeps_gradients=True)
 def divide_one(node: Node, b: Builder) -> Replacement:
-    """`1 / x` is the reciprocal of a float `x`."""
+    """`1 / x` is the reciprocal of a float64 `x`. Narrower floats need `fast_math`, as their kernel approximates."""
     one, x = node.inputs
-    if is_all(one, 1, x) and x.dtype.is_floating and may_round(node, b):
+    if is_all(one, 1, x) and (x.dtype is tf.float64 or (x.dtype.is_floating and b.fast_math)):
         return b.op("Reciprocal", x)
 
 

@@ -39,6 +39,14 @@ def is_all(constant: Value, number: float, beside: Value) -> bool:
     return constant.const is not None and constant.is_filled_with(number) and fits_into(constant.shape, beside.shape)
 
 
+def inverted(value: Value) -> Value | None:
+    """The float `x`, if `value` is `1 / x`."""
+    if value.op in ("Inv", "Reciprocal") or (
+        value.op in TRUE_DIVISIONS and is_all(value.node.inputs[0], 1, value.node.inputs[1])
+    ):
+        return value.node.inputs[-1] if value.dtype.is_floating else None
+
+
 def is_smaller(small: Value, large: Value) -> bool:
     """Whether `small` is repeated when it is broadcast into `large`, so that work on it is cheaper."""
     if small.shape is None or large.shape is None:

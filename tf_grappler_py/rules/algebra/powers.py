@@ -15,6 +15,7 @@ from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
 from tf_grappler_py.rules.algebra.operands import (
     TRUE_DIVISIONS,
     both_orders,
+    inverted,
     is_all,
     is_private,
     is_real,
@@ -49,7 +50,7 @@ def convert_pow(node: Node, b: Builder) -> Replacement:
     if power < 0 and not (x.dtype.is_floating and may_round(node, b)):
         return None
     if power == -1:
-        return b.op("Reciprocal", x)
+        return b.op("RealDiv", 1, x)
     if abs(power) == 0.5:
         known = bounds(x)
         hides_zeros = not known.may_be_negative_zero or (power > 0 and may_flip_zeros(node, b))
@@ -96,9 +97,9 @@ def reciprocal_of_square_root(node: Node, b: Builder) -> Replacement:
 def multiply_by_reciprocal(node: Node, b: Builder) -> Replacement:
     """`x * (1 / y)` is `x / y`, unless `y` is small enough for its reciprocal to be the cheaper way."""
     for x, inverse in both_orders(node):
-        if is_private(inverse, ["Reciprocal", "Inv"]) and x.dtype in (tf.float32, tf.float64):
+        if (y := inverted(inverse)) and inverse.is_private and x.dtype in (tf.float32, tf.float64):
             is_worth_it = x is not inverse and inverse.shape is not None and inverse.shape == node.output.shape
-            return b.op("RealDiv", x, inverse.node.inputs[0]) if is_worth_it and may_round(node, b) else None
+            return b.op("RealDiv", x, y) if is_worth_it and may_round(node, b) else None
 
 
 @rule(*TRUE_DIVISIONS, numerics=ROUNDING)

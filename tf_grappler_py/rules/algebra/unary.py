@@ -10,6 +10,8 @@ from tf_grappler_py.ir import families as family
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
 from tf_grappler_py.rules.algebra.operands import (
     PERMUTATIONS,
+    TRUE_DIVISIONS,
+    inverted,
     is_private,
     is_real,
     may_fuse_with_producer,
@@ -44,12 +46,10 @@ def remove_involution(node: Node, b: Builder) -> Replacement:
     return x
 
 
-@rule("Inv", "Reciprocal", numerics=ROUNDING)
+@rule("Inv", "Reciprocal", *TRUE_DIVISIONS, numerics=ROUNDING)
 def remove_double_reciprocal(node: Node, b: Builder) -> Replacement:
     """`1 / (1 / x)` is `x` where `1 / x` provably does not vanish, or under `fast_math`."""
-    inverse = node.inputs[0]
-    if inverse.op in ("Inv", "Reciprocal") and inverse.dtype.is_floating:
-        x = inverse.node.inputs[0]
+    if (inverse := inverted(node.output)) and (x := inverted(inverse)):
         is_safe = b.fast_math or (bounds(x).magnitude < float(x.dtype.max) / 8 and may_round(node, b))
         return x if is_safe else None
 
