@@ -84,6 +84,11 @@ def size_of(shape: Shape) -> int | None:
     return math.prod(shape) if is_static(shape) else None
 
 
+def least_size(shape: Shape) -> int:
+    """The number of elements if each unknown is one. Costs are weighed by it."""
+    return 1 if shape is None else math.prod([d if isinstance(d, int) else d.factor for d in shape])
+
+
 def broadcast(a: Shape, b: Shape) -> Shape:
     """The shape of an element-wise result, given that the op succeeds."""
     if a == b or b == ():

@@ -109,6 +109,12 @@ class Tensor:
         return self.dtype.as_datatype_enum, self.shape, content
 
     @cached_property
+    def magnitude(self) -> float:
+        """The largest absolute value of a real tensor, or NaN if it holds one."""
+        array = self.array if self.fill is None else self.fill
+        return float(np.maximum(array.max(), -array.min())) if self.size else 0.0
+
+    @cached_property
     def glance(self) -> Hashable:
         """A cheap key that is equal for equal tensors, and seldom for others."""
         sample = self.array.flat[:: max(1, self.size // _GLANCE)]

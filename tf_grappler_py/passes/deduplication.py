@@ -43,9 +43,9 @@ def common_subgraph_elimination(graph: Graph, context: Context) -> None:
 
 
 def _is_repeatable(node: Node, library: Library, nothing_is_written: bool) -> bool:
-    """For a node that is not plainly pure. Two reads agree only if no write can come between them."""
+    """For a node that is not plainly pure. Two reads that wait for the same nodes may as well run at once."""
     if node.op in READS:
-        return nothing_is_written
+        return True
     if not node.attrs.functions or has_effect(node, library):
         return False
     if nothing_is_written:

@@ -125,7 +125,7 @@ class _Proposal:
                 else:
                     bypassed[before] = None
                     stack.append(before)
-        self.controls = {node: None for node in self.controls if node not in self.old}
+        self.controls = {node: None for node in self.controls if node not in bypassed}
         self.unread = set(bypassed)
         self.awaited = [value for value in self.dropped if value.node.guarded or self._would_lose_error(value)]
         return True
@@ -159,7 +159,7 @@ class _Proposal:
                 return False
             # A session may fetch one of them alone, without feeding what the others read.
             varying = [leaf for leaf in self.leaves if leaf.const is None]
-            if self.graph.done is None and (self.controls or self.awaited or len(varying) > 1):
+            if (self.controls or self.awaited or len(varying) > 1) and not self.needs.has_one_entry:
                 return False
         first = min([node.position for node in self.old])
         sources = [*(value.node for value in (*self.leaves, *self.awaited)), *self.controls]

@@ -20,7 +20,7 @@ class Needs:
         self._served: dict[Node, int] = {}
 
     @functools.cached_property
-    def _has_one_entry(self) -> bool:
+    def has_one_entry(self) -> bool:
         if self._graph.done is not None:
             return True
         fetches = [node for node in self._graph.nodes.values() if node.pinned and (node.inputs or node.controls)]
@@ -31,7 +31,7 @@ class Needs:
     def still_runs(self, node: Node, old: Collection[Node], bypassed: Collection[Node]) -> bool:
         """Whether `node` runs whenever any of `old` would have, though `bypassed` no longer read it."""
         others = (user for user in node.consumers() if user not in bypassed)
-        if self._has_one_entry:
+        if self.has_one_entry:
             return any(others)
         missing = self._fetches_of(old)
         for user in others:

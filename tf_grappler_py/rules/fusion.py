@@ -1,0 +1,117 @@
+"""The remapper for CPUs: bias, residual and activation join the convolution or product before them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_grappler_py.analysis.activations import Activation, activation_ending_at
+from tf_grappler_py.analysis.ranges import bounds
+from tf_grappler_py.analysis.shapes.networks import channel_axis
+from tf_grappler_py.ir import Node, Value
+from tf_grappler_py.ir.families import ADDS
+from tf_grappler_py.ir.ops import op_info
+from tf_grappler_py.ir.shape import is_static, least_size
+from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
+from tf_grappler_py.rules.weights import as_vector, channels_of, per_channel_operand, zero_padding
+
+FUSED = {"Conv2D": "_FusedConv2D", "DepthwiseConv2dNative": "_FusedDepthwiseConv2dNative", "MatMul": "_FusedMatMul"}
+_RECTIFIERS = {"Relu", "Relu6"}  # The fused ones turn NaN into zero.
+_WITHOUT_ONEDNN = _RECTIFIERS | {"Elu", "LeakyRelu"}
+_ACTIVATIONS = {
+    ("_FusedConv2D", "BiasAdd"): _WITHOUT_ONEDNN | {"_MklSwish", "_FusedHardSwish"},
+    ("_FusedConv2D", "BiasAdd", "Add"): _WITHOUT_ONEDNN,
+    ("_FusedDepthwiseConv2dNative", "BiasAdd"): _RECTIFIERS | {"Elu", "_FusedHardSwish"},
+    ("_FusedMatMul", "BiasAdd"): _WITHOUT_ONEDNN | {"GeluApproximate", "GeluExact", "Sigmoid", "Tanh"},
+}
+# Elements. Below this, oneDNN's kernels take longer to start than the plain ones to run.
+_MIN_PRODUCT_SIZE = 1 << 14
+_MIN_ACTIVATION_SIZE = 1 << 14
+
+
+def fused(linear: Node, inputs: list[Value], steps: tuple[str, ...], b: Builder, **changes: Any) -> Value:
+    """The fused form of a convolution or product, fused already or not, with `steps` after it."""
+    op = FUSED.get(linear.op, linear.op)
+    info = op_info(op)
+    assert info is not None
+    own = ("data_format", "dilations", "explicit_paddings", "padding", "strides", "transpose_a", "transpose_b")
+    attrs = {name: linear.attrs[name] for name in own if name in linear.attrs and name in info.attr_types}
+    attrs |= {"fused_ops": steps, "num_args": len(inputs) - 2} | changes
+    if "TArgs" in info.attr_types:
+        attrs |= {"TArgs": tuple(value.dtype for value in inputs[2:]), "num_host_args": 0}
+    b.covers(linear)
+    return b.op(op, *inputs, **attrs)
+
+
+def _has_fused_kernel(linear: Node, b: Builder) -> bool:
+    target, (x, weights) = b.context.target, linear.inputs
+    if target.portable or target.device_type(linear) != "CPU" or x.shape is None or weights.shape is None:
+        return False
+    if x.dtype is not tf.float32 and not (x.dtype is tf.bfloat16 and target.onednn):
+        return False
+    if linear.op == "MatMul":
+        is_large = least_size(linear.output.shape) >= _MIN_PRODUCT_SIZE or not is_static(x.shape)
+        inner = weights.shape[linear.attrs["transpose_b"]]
+        return is_large and not linear.attrs["transpose_a"] and x.shape[1] == inner
+    if x.shape[channel_axis(linear)] != weights.shape[-2] or not is_static((linear.output.shape or ())[1:]):
+        return False
+    if 0 in x.shape or 0 in (linear.output.shape or ()):
+        return False
+    if linear.op == "Conv2D":
+        return target.onednn or channel_axis(linear) == -1
+    return target.onednn and linear.attrs["padding"] != "EXPLICIT"
+
+
+@rule("BiasAdd", *ADDS, numerics=ROUNDING, stage="remap")
+def fuse_bias(node: Node, b: Builder) -> Replacement:
+    """A convolution or product adds its own bias, and a convolution pads its own input."""
+    x = node.inputs[node.inputs[0].op not in FUSED]
+    if x.op not in FUSED or not x.is_private or not (channels := channels_of(linear := x.node)):
+        return None
+    if not (bias := per_channel_operand(node, x, *channels)) or not _has_fused_kernel(linear, b):
+        return None
+    inputs, changes = [*linear.inputs, as_vector(bias, channels[1], b)], {}
+    if linear.op == "Conv2D" and b.context.target.onednn and (padding := zero_padding(linear)):
+        inputs[0], changes = padding[0], {"padding": "EXPLICIT", "explicit_paddings": padding[1]}
+    return fused(linear, inputs, ("BiasAdd",), b, **changes)
+
+
+@rule(*ADDS, "AddN", numerics=ROUNDING, stage="remap")
+def fuse_residual(node: Node, b: Builder) -> Replacement:
+    """oneDNN adds a tensor of the result's shape as it writes the result."""
+    if len(node.inputs) != 2 or not b.context.target.uses_onednn(node):
+        return None
+    # The later one is fused, so that the other's buffer is free to be written over.
+    pair = sorted(node.inputs, key=lambda value: -value.node.position)
+    for x, residual in (pair, pair[::-1]):
+        if x.op in ("_FusedConv2D", "_FusedMatMul") and x.node.attrs["fused_ops"] == ("BiasAdd",):
+            if x.is_private and x is not residual and x.shape == residual.shape:
+                return fused(x.node, [*x.node.inputs, residual], ("BiasAdd", "Add"), b)
+
+
+def _activation(node: Node) -> Activation | None:
+    if node.op not in ("Mul", "RealDiv"):
+        return Activation(node.op, node.inputs[0], [node])
+    return activation_ending_at(node) if least_size(node.output.shape) >= _MIN_ACTIVATION_SIZE else None
+
+
+@rule(*_WITHOUT_ONEDNN, "Sigmoid", "Tanh", "Mul", "RealDiv", numerics=ROUNDING, stage="remap")
+def fuse_activation(node: Node, b: Builder) -> Replacement:
+    """An activation joins a fused kernel that gives the same values. Swish, in any spelling, has one of its own."""
+    target = b.context.target
+    if target.portable or target.device_type(node) != "CPU" or not (activation := _activation(node)):
+        return None
+    name, x, nodes = activation
+    linear = x.node
+    steps = linear.attrs.get("fused_ops", ())
+    can_join = name in _ACTIVATIONS.get((linear.op, *steps), ()) and (target.onednn or name in _WITHOUT_ONEDNN)
+    if can_join and not linear.pinned and all(user in nodes for user in x.uses):
+        if name in _RECTIFIERS and not b.fast_math and bounds(x).may_be_nan:
+            return None
+        if name == "LeakyRelu" and not node.attrs["alpha"] > 0:
+            return None
+        slope = {"leakyrelu_alpha": node.attrs["alpha"]} if name == "LeakyRelu" else {}
+        return fused(linear, linear.inputs, (*steps, name), b, **slope)
+    if name == "_MklSwish" and target.onednn and x.rank and x.rank <= 5:
+        return b.op("_MklSwish", x)
