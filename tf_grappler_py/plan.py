@@ -32,6 +32,7 @@ ORDER = (
     "auto_mixed_precision_onednn_bfloat16",
     "auto_mixed_precision_cpu",
     "layout",
+    "optimizer_updates",
     "remap",
     "fusion_guard",
     "pin_to_host",

@@ -25,7 +25,7 @@ def dense(x):
 
 
 def test_fuse_bias(check):
-    check(fuse_bias, conv, **CPU).fires(f32[None, 4, 4, 2], leaves=["_FusedConv2D"])
+    check(fuse_bias, conv, **CPU).fires(f32[2, 4, 4, 2], leaves=["_FusedConv2D"])
     check(fuse_bias, dense, **CPU).fires(f32[None, 2], leaves=["_FusedMatMul"])
     check(fuse_bias, conv).holds_back(f32[1, 4, 4, 2])
     check(fuse_bias, dense, **CPU).holds_back(f32[3, 2])  # The plain kernels are faster.
@@ -37,9 +37,9 @@ def test_fuse_bias(check):
 
 @needs_onednn
 def test_fuse_bias_with_onednn(check):
-    check(fuse_bias, depthwise, **CPU).fires(f32[None, 4, 4, 2], leaves=["_FusedDepthwiseConv2dNative"])
+    check(fuse_bias, depthwise, **CPU).fires(f32[2, 4, 4, 2], leaves=["_FusedDepthwiseConv2dNative"])
     padded = check(fuse_bias, lambda x: conv(tf.pad(x, [[0, 0], [2, 0], [1, 3], [0, 0]]), "VALID"), **CPU)
-    padded.fires(f32[None, 4, 4, 2], leaves=["_FusedConv2D"])
+    padded.fires(f32[2, 4, 4, 2], leaves=["_FusedConv2D"])
 
 
 @needs_onednn
@@ -71,8 +71,6 @@ def hard_swish(x):
         (depthwise, tf.nn.elu),
         (dense, tf.tanh),
         (dense, tf.sigmoid),
-        (dense, tf.nn.gelu),
-        (dense, lambda x: x * (0.5 + 0.5 * tf.math.erf(x / np.sqrt(2)))),
         (dense, lambda x: tf.nn.gelu(x, approximate=True)),
         (tf.identity, lambda x: x / (1 + tf.exp(-x))),
     ],
@@ -97,6 +95,13 @@ def test_fuse_activation(check, linear, activation):
 )
 def test_fuse_activation_holds_back(check, activation):
     check(fuse_activation, lambda x: activation(conv(x)), **CPU).holds_back(IMAGES)
+
+
+@needs_onednn
+@pytest.mark.parametrize("gelu", [tf.nn.gelu, lambda x: x * (0.5 + 0.5 * tf.math.erf(x / np.sqrt(2)))])
+def test_fuse_activation_takes_exact_gelu_only_of_what_is_bounded(check, gelu):
+    check(fuse_activation, lambda x: gelu(dense(x)), **CPU).holds_back(ROWS)
+    check(fuse_activation, lambda x: gelu(dense(tf.tanh(x))), **CPU).fires(ROWS, leaves=["Tanh", "_FusedMatMul"])
 
 
 def test_fuse_activation_takes_rectifiers_under_fast_math(check):

@@ -25,9 +25,9 @@ def as_keras_2(x, axes, gamma=GAMMA, beta=BETA):
     return tf.nn.batch_normalization(x, *tf.nn.moments(x, axes, keepdims=True), beta, gamma, 1e-5)
 
 
-def by_hand(x, axes, gamma=GAMMA, beta=None, divisor=1.0):
+def by_hand(x, axes, gamma=GAMMA, beta=BETA, divisor=1.0):
     centred = x - tf.reduce_mean(x, axes, keepdims=True)
-    return gamma * centred / tf.sqrt(tf.reduce_mean(centred**2, axes, keepdims=True) / divisor + 1e-6)
+    return beta + gamma * centred / tf.sqrt(tf.reduce_mean(centred**2, axes, keepdims=True) / divisor + 1e-6)
 
 
 SPELLINGS = pytest.mark.parametrize("norm", [as_keras_3, as_keras_2, by_hand])
@@ -57,7 +57,8 @@ def test_fuse_layer_norm_holds_back(check, fn):
 def test_fuse_batch_statistics_keeps_the_uncorrected_variance(check, norm):
     def fn(x):
         moments = keras.ops.moments if norm is as_keras_3 else tf.nn.moments
-        return norm(x, [0, 1]), *(0.1 * each for each in moments(x, [0, 1], keepdims=True))
+        mean, variance = moments(x, [0, 1], keepdims=True)
+        return norm(x, [0, 1]) * tf.sin(mean) * tf.sin(variance)
 
     check(fuse_batch_statistics, fn, **CPU).fires(noise(4, 8, 64).numpy())
 
@@ -72,7 +73,8 @@ def gradients_of(fn):
         with tf.GradientTape() as tape:
             tape.watch([x, gamma, beta])
             y = fn(x, gamma, beta)
-        return y, tape.gradient(y, [x, gamma, beta], upstream, tf.UnconnectedGradients.ZERO)
+        results = y, *tape.gradient(y, [x, gamma, beta], upstream, tf.UnconnectedGradients.ZERO)
+        return tf.concat([tf.reshape(each, [-1]) for each in results], 0)
 
     return gradients
 
@@ -84,7 +86,10 @@ ARGUMENTS = [each.numpy() for each in (noise(2, 4, 4, 64), GAMMA, BETA, noise(2,
 def test_fuse_batch_norm_gradient(check, norm):
     alone = gradients_of(lambda x, gamma, beta: norm(x, [0, 1, 2], gamma, beta))
     check(fuse_batch_norm_gradient, alone, **CPU).fires(*ARGUMENTS)
-    beside = gradients_of(lambda x, gamma, beta: norm(x, [0, 1, 2], gamma, beta) + tf.sin(x))
+
+
+def test_fuse_batch_norm_gradient_among_other_gradients(check):
+    beside = gradients_of(lambda x, gamma, beta: as_keras_2(x, [0, 1, 2], gamma, beta) + tf.sin(x))
     check(fuse_batch_norm_gradient, beside, **CPU).fires(*ARGUMENTS)
 
 

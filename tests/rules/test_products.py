@@ -7,6 +7,7 @@ from tf_grappler_py.rules.products import (
     einsum_as_batched_product,
     einsum_as_matmul,
     flatten_batched_product,
+    flatten_summed_product,
     scale_before_product,
 )
 
@@ -60,3 +61,12 @@ def test_scale_before_product(check):
     scores(1e20).holds_back(f32[2, 5, 2], f32[2, 5, 2])
     projected = check(scale_before_product, lambda x, k: (tf.reshape(x @ noise(3, 8), [2, 2, 4]) @ k) * 0.3)
     projected.fires(f32[2, 3], f32[2, 4, 2], leaves=["MatMul", "Reshape", "BatchMatMulV2"])
+
+
+def test_flatten_summed_product(check):
+    def summed(axis):
+        return check(flatten_summed_product, lambda x, y: tf.reduce_sum(tf.matmul(x, y, transpose_a=True), axis))
+
+    summed(0).fires(f32[2, 3, 4], f32[2, 3, 5], leaves=["Reshape", "Reshape", "MatMul"])
+    summed(0).holds_back(f32[1, 3, 4], f32[2, 3, 5])
+    summed(1).holds_back(f32[2, 3, 4], f32[2, 3, 5])

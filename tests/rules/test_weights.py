@@ -27,7 +27,7 @@ NORMS = [
 
 @pytest.mark.parametrize("norm", NORMS)
 def test_fold_scale_and_shift_in_each_spelling(check, norm):
-    check(fold_scale_and_shift, lambda x: norm(conv(x))).fires(f32[None, 4, 4, 2], leaves=["Conv2D", "BiasAdd"])
+    check(fold_scale_and_shift, lambda x: norm(conv(x))).fires(f32[2, 4, 4, 2], leaves=["Conv2D", "BiasAdd"])
 
 
 def test_fold_scale_and_shift_into_each_kind_of_weights(check):
@@ -74,7 +74,7 @@ def test_fold_scale_and_shift_holds_back(check, fn):
 
 
 def test_fold_input_scale(check):
-    check(fold_input_scale, lambda x: conv(x * 0.3)).fires(f32[None, 4, 4, 2], leaves=["Conv2D"])
+    check(fold_input_scale, lambda x: conv(x * 0.3)).fires(f32[2, 4, 4, 2], leaves=["Conv2D"])
     check(fold_input_scale, lambda x: (GAMMA * x) @ noise(4, 3)).fires(f32[2, 4], leaves=["MatMul"])
     check(fold_input_scale, lambda x: conv(x * 1e25)).holds_back(f32[1, 4, 4, 2])
     check(fold_input_scale, lambda x: conv(x * noise(4, 1))).holds_back(f32[1, 4, 4, 2])

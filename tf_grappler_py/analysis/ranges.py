@@ -256,6 +256,22 @@ def _of_total(node: Node, of: _Of) -> Bounds:
     return _ANY
 
 
+@_transfer("_MklLayerNorm")
+def _of_normalized(node: Node, of: _Of) -> Bounds:
+    """No element is more standard deviations from the mean than the root of their number."""
+    reach = 2 * math.sqrt(size_of(node.inputs[1].shape) or _INF) * of(1).magnitude + of(2).magnitude
+    return Bounds(-reach, reach) if reach < _INF else _ANY
+
+
+@_transfer("_FusedMatMul")
+def _of_dense_layer(node: Node, of: _Of) -> Bounds:
+    weights = node.inputs[1].const
+    if weights is None or node.attrs["fused_ops"] != ("BiasAdd",):
+        return _ANY
+    reach = 2 * weights.size * weights.magnitude * of(0).magnitude + of(2).magnitude
+    return Bounds(-reach, reach) if reach < _INF else _ANY
+
+
 @_transfer("ArgMax", "ArgMin", "Rank", "Shape", "ShapeN", "Size")
 def _of_count(node: Node, of: _Of) -> Bounds:
     dtype = node.output.dtype

@@ -115,7 +115,7 @@ class FunctionSubject(Subject):
     def traced_back(self, outputs: Sequence[str], name: str, calls: int) -> tuple[Value, Probe]:
         twin, arguments, _ = self._twin(compiled=False)
         inputs, draft = _flat_inputs(twin, *arguments), Draft(twin)
-        draft.optimize(Options.parse({"config": INLINING}), {})
+        draft.optimize(Options.parse({"config": INLINING}))
         body = draft.body
         assert body is not None
 

@@ -1,49 +1,49 @@
 """Families of ops that behave alike."""
 
 
-def _family(names: str) -> frozenset[str]:
+def named(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
 # One input, and each element of the result depends on that element alone.
-UNARY = _family(
+UNARY = named(
     """Abs Acos Acosh Angle Asin Asinh Atan Atanh BesselI0e BesselI1e Cast Ceil ComplexAbs Conj Cos Cosh Digamma
     Elu Erf Erfc Erfinv Exp Expm1 Floor Imag Inv Invert IsFinite IsInf IsNan LeakyRelu Lgamma Log Log1p
     LogicalNot Ndtri Neg Real Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Softplus
     Softsign Sqrt Square Tan Tanh _MklSwish _UnaryOpsComposition"""
 )
-COMPARISONS = _family("Equal NotEqual Less LessEqual Greater GreaterEqual")
-ADDS = _family("Add AddV2")
-DIVISIONS = _family("Div RealDiv FloorDiv TruncateDiv Mod FloorMod TruncateMod")
+COMPARISONS = named("Equal NotEqual Less LessEqual Greater GreaterEqual")
+ADDS = named("Add AddV2")
+DIVISIONS = named("Div RealDiv FloorDiv TruncateDiv Mod FloorMod TruncateMod")
 # Two inputs that broadcast against each other.
 BINARY = (
     ADDS
     | COMPARISONS
     | DIVISIONS
-    | _family(
+    | named(
         """Atan2 BitwiseAnd BitwiseOr BitwiseXor Complex DivNoNan LeftShift LogicalAnd LogicalOr Maximum Minimum
         Mul MulNoNan Pow RightShift SquaredDifference Sub Xdivy Xlog1py Xlogy"""
     )
 )
 # Two element-wise inputs that must have one shape.
-UNARY_GRADIENTS = _family(
+UNARY_GRADIENTS = named(
     """EluGrad InvGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SeluGrad SigmoidGrad
     SoftplusGrad SoftsignGrad SqrtGrad TanhGrad"""
 )
 ELEMENTWISE = UNARY | BINARY | {"SelectV2"}
 # The result is the input. All but the first two mean something to a gradient.
-IDENTITIES = _family("Identity Snapshot StopGradient PreventGradient")
-GRADIENT_BARRIERS = _family("StopGradient PreventGradient")
+IDENTITIES = named("Identity Snapshot StopGradient PreventGradient")
+GRADIENT_BARRIERS = named("StopGradient PreventGradient")
 # The same elements in the same order, in another shape.
-RESHAPES = _family("Reshape ExpandDims Squeeze")
-REDUCTIONS = _family("All Any EuclideanNorm Max Mean Min Prod Sum")
-BATCH_MATMULS = _family("BatchMatMul BatchMatMulV2 BatchMatMulV3")
-CONVOLUTIONS = _family("Conv2D Conv3D DepthwiseConv2dNative")
-POOLS = _family("AvgPool MaxPool AvgPool3D MaxPool3D")
-BATCH_NORMS = _family("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+RESHAPES = named("Reshape ExpandDims Squeeze")
+REDUCTIONS = named("All Any EuclideanNorm Max Mean Min Prod Sum")
+BATCH_MATMULS = named("BatchMatMul BatchMatMulV2 BatchMatMulV3")
+CONVOLUTIONS = named("Conv2D Conv3D DepthwiseConv2dNative")
+POOLS = named("AvgPool MaxPool AvgPool3D MaxPool3D")
+BATCH_NORMS = named("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 # The result may share its first input's buffer.
 VIEWS = (
     IDENTITIES
     | RESHAPES
-    | _family("Bitcast Cast Enter EnsureShape IdentityN Merge Slice StridedSlice Switch Transpose Unpack")
+    | named("Bitcast Cast Enter EnsureShape IdentityN Merge Slice StridedSlice Switch Transpose Unpack")
 )

@@ -25,6 +25,7 @@ _ACTIVATIONS = {
     ("_FusedDepthwiseConv2dNative", "BiasAdd"): _RECTIFIERS | {"Elu", "_FusedHardSwish"},
     ("_FusedMatMul", "BiasAdd"): _WITHOUT_ONEDNN | {"GeluApproximate", "GeluExact", "Sigmoid", "Tanh"},
 }
+_MAX_GELU_INPUT = 1e38  # The fused one overflows from about here on, and turns infinity into NaN.
 # Elements. Below this, oneDNN's kernels take longer to start than the plain ones to run.
 _MIN_PRODUCT_SIZE = 1 << 14
 _MIN_ACTIVATION_SIZE = 1 << 14
@@ -85,9 +86,9 @@ def fuse_residual(node: Node, b: Builder) -> Replacement:
     # The later one is fused, so that the other's buffer is free to be written over.
     pair = sorted(node.inputs, key=lambda value: -value.node.position)
     for x, residual in (pair, pair[::-1]):
-        if x.op in ("_FusedConv2D", "_FusedMatMul") and x.node.attrs["fused_ops"] == ("BiasAdd",):
-            if x.is_private and x is not residual and x.shape == residual.shape:
-                return fused(x.node, [*x.node.inputs, residual], ("BiasAdd", "Add"), b)
+        has_bias_only = x.op in ("_FusedConv2D", "_FusedMatMul") and x.node.attrs["fused_ops"] == ("BiasAdd",)
+        if has_bias_only and x.is_private and x is not residual and x.shape == residual.shape:
+            return fused(x.node, [*x.node.inputs, residual], ("BiasAdd", "Add"), b)
 
 
 def _activation(node: Node) -> Activation | None:
@@ -108,6 +109,8 @@ def fuse_activation(node: Node, b: Builder) -> Replacement:
     can_join = name in _ACTIVATIONS.get((linear.op, *steps), ()) and (target.onednn or name in _WITHOUT_ONEDNN)
     if can_join and not linear.pinned and all(user in nodes for user in x.uses):
         if name in _RECTIFIERS and not b.fast_math and bounds(x).may_be_nan:
+            return None
+        if name == "GeluExact" and not b.fast_math and not bounds(x).magnitude < _MAX_GELU_INPUT:
             return None
         if name == "LeakyRelu" and not node.attrs["alpha"] > 0:
             return None

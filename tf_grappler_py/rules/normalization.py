@@ -147,26 +147,34 @@ def fuse_batch_norm_gradient(node: Node, b: Builder) -> Replacement:
     """The gradient of a batch norm that was written out is one kernel too."""
     if not node.attrs["is_training"] or node.attrs["data_format"] != "NHWC" or not b.context.target.uses_onednn(node):
         return None
-    images, epsilon = node.inputs[0], node.attrs["epsilon"]
+    images = node.inputs[0]
     x = images.node.inputs[0] if images.op == "Reshape" and images.is_private else images
     if not is_static(x.shape) or x.shape[-1:] != (images.shape or ())[-1:] or node.outputs[5].uses:
         return None
-    products = [user for user in x.uses if user.op == "Mul"]
-    products += [user for each in x.uses if each.op == "Sub" for user in each.output.uses if user.op == "Mul"]
-    for dy in dict.fromkeys(value for each in products for value in each.inputs):
-        if dy is not x and dy.shape == x.shape and dy.node not in x.uses:
-            if replacements := _gradient(node, x, dy, _miniature(x, range(len(x.shape) - 1), epsilon), b):
-                return replacements
+    # What the statistics or the input are multiplied with may be the gradient of the result.
+    samples = _around(node, x).samples
+    users = [user for value in samples if value.const is None for user in value.uses if user.op in ("Mul", "RealDiv")]
+    for dy in dict.fromkeys(value for user in users for value in user.inputs):
+        if dy not in samples and dy.shape == x.shape and (replacements := _gradient(node, x, dy, b)):
+            return replacements
 
 
-def _gradient(norm: Node, x: Value, dy: Value, miniature: Miniature, b: Builder) -> dict[Value, Value]:
-    gamma, epsilon = norm.inputs[1], norm.attrs["epsilon"]
-    mean, variance = miniature.mean(miniature.x), miniature.x.var(axis=1, keepdims=True)
-    upstream, scale = miniature.draw(x.shape), number_in(gamma) or miniature.draw(gamma.shape)
-    given = {dy: upstream, gamma: scale * np.ones_like(mean), norm.outputs[3]: mean, norm.outputs[4]: variance}
-    for value, sample in given.items():
-        miniature.give(value, sample)
+def _around(norm: Node, x: Value, dy: Value | None = None) -> Miniature:
+    miniature = _miniature(x, range(len(x.shape or ()) - 1), norm.attrs["epsilon"])
+    gamma, variance = norm.inputs[1], miniature.x.var(axis=1, keepdims=True)
+    miniature.give(gamma, (number_in(gamma) or miniature.draw(gamma.shape)) * np.ones_like(variance))
+    miniature.give(norm.outputs[3], miniature.mean(miniature.x))
+    miniature.give(norm.outputs[4], variance)
+    if dy:
+        miniature.give(dy, miniature.draw(x.shape))
     miniature.grow()
+    return miniature
+
+
+def _gradient(norm: Node, x: Value, dy: Value, b: Builder) -> dict[Value, Value]:
+    miniature, gamma, epsilon = _around(norm, x, dy), norm.inputs[1], norm.attrs["epsilon"]
+    given = [dy, gamma, *norm.outputs[3:5]]
+    upstream, scale, mean, variance = (miniature.samples[value] for value in given)
     inverse = (variance + epsilon) ** -0.5
     normal = (miniature.x - mean) * inverse
     wanted = scale * inverse * (upstream - miniature.mean(upstream) - normal * miniature.mean(upstream * normal))

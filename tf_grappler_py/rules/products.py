@@ -118,3 +118,19 @@ def scale_before_product(node: Node, b: Builder) -> Replacement:
     for step in reversed(layout):
         scaled = b.like(step, scaled, *step.inputs[1:])
     return b.like(scores.node, scaled, keys)
+
+
+@rule("Sum", numerics=ROUNDING, keeps_gradients=True)
+def flatten_summed_product(node: Node, b: Builder) -> Replacement:
+    """The sum over a batch of x^T y, which is the gradient of a shared weight, is one product."""
+    batched = node.inputs[0]
+    if batched.op not in BATCH_MATMULS or not batched.is_private or not batched.shape or not node.output.shape:
+        return None
+    x, y = batched.node.inputs
+    if not batched.node.attrs["adj_x"] or batched.node.attrs["adj_y"] or not x.dtype == y.dtype == batched.dtype:
+        return None
+    if not x.shape or not y.shape or x.shape[:-1] != y.shape[:-1] or not x.dtype.is_floating:
+        return None
+    if node.inputs[1].ints() == tuple(range(len(x.shape) - 2)):
+        flat = [b.reshape(each, [product(x.shape[:-1]), (each.shape or ())[-1]]) for each in (x, y)]
+        return b.reshape(b.op("MatMul", *flat, transpose_a=True), node.output.shape, x, y)

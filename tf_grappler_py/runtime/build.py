@@ -33,32 +33,37 @@ class Draft:
             self.body: Graph | None = self.function.body
         self.explicit = len(concrete.inputs) - len(concrete.captured_inputs)
         self.report = Report()
+        self.frozen: Mapping[int, tf.Tensor] = {}  # Values of captured variables, by their place among the captures.
+        self.regions = 0  # How many XLA compiles.
+        self.suffix = ""  # Tells its name, and so its kernels, from those of an equal program.
         for arg, placeholder in zip(self.body.args if self.body else (), concrete.inputs):
             if self.body and (holds := _what_it_holds(placeholder)):
                 self.body.set_attrs(arg, arg.attrs.changed(holds=holds))
 
-    def nodes(self) -> list[Node]:
-        """Those of the body and of every function that it reaches."""
+    def graphs(self) -> list[Graph]:
+        """The body, and those of the functions that it reaches."""
         assert self.body is not None
-        own = list(self.body.nodes.values())
-        bodies = [function.body for function in self.library.reachable(called_names(own))]
-        return own + [node for body in bodies if body is not None for node in body.nodes.values()]
+        functions = self.library.reachable(called_names(self.body.nodes.values()))
+        return [self.body, *(function.body for function in functions if function.body is not None)]
 
-    def optimize(self, options: Options, frozen: Mapping[int, tf.Tensor], differentiable: bool = False) -> None:
-        """`frozen` has the values of captured variables, by their position among the captures."""
+    def nodes(self) -> list[Node]:
+        return [node for graph in self.graphs() for node in graph.nodes.values()]
+
+    def optimize(self, options: Options, differentiable: bool = False) -> Draft:
         assert self.body is not None
         self.target = Target.of(options.devices, differentiable if options.portable is None else options.portable)
         self.shapes = Inference(self.library)
         optimizer = Optimizer(options, self.target, self.shapes)
         self.report = optimizer.report
         captures = self.body.args[self.explicit :]
-        values = {captures[index].name: Tensor.from_eager(value) for index, value in frozen.items()}
+        values = {captures[index].name: Tensor.from_eager(value) for index, value in self.frozen.items()}
         if not differentiable:  # A tape may watch a captured tensor.
             self._bind_captured_tensors(captures)
         try:
             optimizer.run(self.body, keeps_gradients=differentiable, frozen=values)
         except DeadlineError as error:
             self.report.note(f"Stopped early, at the last good graph: {error}.")
+        return self
 
     def _bind_captured_tensors(self, captures: list[Node]) -> None:
         assert self.body is not None
@@ -70,6 +75,7 @@ class Draft:
 
     def finish(self) -> Program:
         assert self.body is not None
+        self.body.name += self.suffix
         with paused_collector():
             return Program(self.body, self.function, self.library, self.explicit, self.target)
 

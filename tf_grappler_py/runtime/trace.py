@@ -17,10 +17,11 @@ from tf_grappler_py.analysis.target import Target, is_gpu_set_aside
 from tf_grappler_py.options import Options
 from tf_grappler_py.report import Report
 from tf_grappler_py.runtime.build import Draft
+from tf_grappler_py.runtime.forms import Choice
 from tf_grappler_py.runtime.importing import import_program, wrap_call
 from tf_grappler_py.runtime.launch import Launcher, builtin_grappler_off
 from tf_grappler_py.runtime.snapshot import Snapshot
-from tf_grappler_py.runtime.tuning import Tuner, default_launcher
+from tf_grappler_py.runtime.tuning import Tuner
 from tf_grappler_py.tf_internals import (
     ConcreteFunction,
     gradients_util,
@@ -53,7 +54,8 @@ class Trace:
         self.public: Any = None  # What `get_concrete_function` returned.
         self.version = -1  # That of the snapshot which the launcher is bound to.
         self.bound: list[Any] = []  # The inputs that follow the explicit ones.
-        self._is_admitted = self._is_left_alone = self._keeps_its_kernels = self._is_tuned = False
+        self._is_admitted = self._is_left_alone = self._keeps_its_kernels = False
+        self._choice: Choice | None = None  # What tuning chose.
         self._imported: dict[bool, tuple[int, Any]] = {}
         self._call_original = functools.partial(ConcreteFunction._call_flat, concrete)
         self.pack = _packer(concrete.function_type)
@@ -140,21 +142,22 @@ class Trace:
             if self._is_left_alone:
                 return None
             frozen = family.snapshot.among(captured)
-            tunes = family.options.tune and inputs is not None and not self._is_tuned
+            tunes = family.options.tune and inputs is not None and not self._choice
             is_stale = self.version != family.snapshot.version and not self._keeps_its_kernels
             if self.launcher is None or is_stale or tunes:
                 values = {} if self._keeps_its_kernels else {index: each.value for index, each in frozen.items()}
 
-                def build(options: Options) -> Draft:
+                def new_draft() -> Draft:
                     draft = first.pop() if first else Draft(self.original)
-                    draft.optimize(options, values)
+                    draft.frozen = values
                     return draft
 
-                if family.options.tune and inputs is not None:
-                    self.launcher, self.report = family.tuner.choose(self, build, inputs, self._effective(captured))
-                    self._is_tuned = True
-                else:
-                    self.launcher, self.report = default_launcher(build(family.options))
+                if tunes and inputs is not None:
+                    self._choice = family.tuner.choose(new_draft, inputs, self._effective(captured))
+                elif self._choice:
+                    self._choice = self._choice.again(new_draft(), family.options)
+                choice = self._choice or Choice.default(new_draft().optimize(family.options))
+                self.launcher, self.report = choice.launcher, choice.report
                 self._imported.pop(False, None)
             if self.version != family.snapshot.version or tunes:
                 self._publish(self.report, frozen)
@@ -194,7 +197,8 @@ class Trace:
     def _import_differentiable(self) -> Any:
         snapshot, captured = self.family.snapshot, self.original.captured_inputs
         frozen, draft = snapshot.among(captured), Draft(self.original)
-        draft.optimize(self.family.options, {index: each.value for index, each in frozen.items()}, differentiable=True)
+        draft.frozen = {index: each.value for index, each in frozen.items()}
+        draft.optimize(self.family.options, differentiable=True)
         if self.launcher is None:
             self._publish(draft.report, frozen)
         if not any("_gradient_op_type" in node.attrs for node in draft.nodes()):

@@ -1,0 +1,84 @@
+"""The forms of a function that tuning chooses from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tf_grappler_py.analysis.compilable import LIGHT
+from tf_grappler_py.options import Options
+from tf_grappler_py.report import Report
+from tf_grappler_py.runtime.build import Draft
+from tf_grappler_py.runtime.executors import gains_from_running_inline, may_run_inline
+from tf_grappler_py.runtime.launch import Launcher
+from tf_grappler_py.runtime.xla import EVERYTHING, compile_regions, depthwise_as_shifts
+
+# What suits TensorFlow's kernels and gets in XLA's way.
+_KERNEL_CHOICES = (
+    "block_lstm",
+    "block_lstm_cell",
+    "block_gru_cell",
+    "unroll_loop",
+    "unroll_loop_partly",
+    "compose_unary_ops",
+    "fold_input_scale",
+    "fusion_guard",
+    "fusion_survey",
+)
+_MERGES = ("batch_towers", "merge_sibling_products", "fuse_layer_norm", "fold_input_scale")
+
+
+@dataclass(frozen=True)
+class Form:
+    name: str
+    precision: str
+    disable: tuple[str, ...] = ()
+    compiled: frozenset[str] = frozenset()  # The ops that XLA may take.
+
+    def build(self, draft: Draft, options: Options) -> Draft:
+        options = options.changed(precision=self.precision, disable=(*options.disable, *self.disable))
+        if self.compiled is EVERYTHING:
+            options = options.changed(portable=True, rules=(*options.rules, depthwise_as_shifts))
+        draft.optimize(options)
+        if self.compiled and draft.body is not None:
+            draft.regions = compile_regions(draft.body, draft.shapes, self.compiled)
+        return draft
+
+    def applies_to(self, built: Draft) -> bool:
+        return not self.compiled or built.regions > 0
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A form, built and ready to run."""
+
+    launcher: Launcher
+    report: Report
+    form: Form | None = None
+
+    @classmethod
+    def default(cls, built: Draft, form: Form | None = None) -> Choice:
+        inline = may_run_inline(built) and gains_from_running_inline(built)
+        return cls(Launcher(built.finish(), inline), built.report, form)
+
+    def again(self, draft: Draft, options: Options) -> Choice:
+        """The same form with kernels of its own, such as for other frozen values. XLA has its regions cached."""
+        assert self.form is not None
+        launcher = Launcher(self.form.build(draft, options).finish(), self.launcher.inline)
+        draft.report.tuning = self.report.tuning
+        return Choice(launcher, draft.report, self.form)
+
+
+def forms_for(options: Options) -> list[Form]:
+    """The likeliest winners first, in case time runs out."""
+    precisions = list(dict.fromkeys([options.precision, "float32"]))
+    kinds = [
+        ("without XLA", (), frozenset()),
+        ("XLA on all that it runs faithfully", _KERNEL_CHOICES, EVERYTHING),
+        ("XLA between products", ("compose_unary_ops",), LIGHT),
+        ("without XLA or merged kernels", _MERGES, frozenset()),
+    ]
+    return [
+        Form(f"{precision} {name}" if len(precisions) > 1 else name, precision, disable, compiled)
+        for name, disable, compiled in kinds
+        for precision in precisions
+    ]
