@@ -61,6 +61,11 @@ def call(scope, fill):
         _run(scope, [body], "StatefulPartitionedCall", operands, _likenesses(draft, results), f=function, Tout=types)
 
 
+def _lowering(scope):
+    """TensorFlow's lowering lets an argument through on a trip that is not taken, which makes a loop endless."""
+    return {"_lower_using_switch_merge": scope.draft.chance(0.5) and not scope.is_framed}
+
+
 def _predicate(scope):
     draft = scope.draft
     return scope.const(draft.tensor(tf.bool, ())) if draft.chance(0.3) else scope.operand(tf.bool, ())
@@ -84,7 +89,7 @@ def functional_branch(scope, fill):
     results = _both_results(branches)
     operands = list(dict.fromkeys(value for branch in branches for value in branch.entered))
     then, otherwise = (_define(branch, operands, own) for branch, own in zip(branches, results))
-    attrs = {"Tout": [value.dtype for value in results[0]], "_lower_using_switch_merge": draft.chance(0.5)}
+    attrs = {"Tout": [value.dtype for value in results[0]], **_lowering(scope)}
     if draft.chance(0.8):
         op, selector, attrs = "If", _predicate(scope), attrs | {"then_branch": then, "else_branch": otherwise}
     else:
@@ -128,8 +133,7 @@ def functional_loop(scope, fill):
         "body": _define(body, invariant, results),
     }
     likenesses = _likenesses(draft, carried) + [None] * len(invariant)
-    lowered = {"_lower_using_switch_merge": draft.chance(0.5)}
-    _run(scope, [body], "While", [*carried, *invariant], likenesses, **functions, **lowered)
+    _run(scope, [body], "While", [*carried, *invariant], likenesses, **functions, **_lowering(scope))
 
 
 def _plumbing(scope, op, *operands, **attrs):
