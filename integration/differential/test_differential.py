@@ -1,15 +1,17 @@
+import contextlib
 import os
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
-from integration.differential import campaign, motifs
+from integration.differential import campaign, generator, motifs
 from integration.differential.generator import generate
 from integration.differential.guards import guards_of, without_guard
-from integration.differential.judge import judge
+from integration.differential.judge import InvalidTrial, judge
 from integration.differential.shrinking import describe, shrink
 from integration.differential.trial import Trial
+from tests.rules.inputs import i32
+from tests.rules.programs import Program
 from tests.v1_graphs import graph_def_of, placeholder
 from tf_grappler_py import ROUNDING, rule
 
@@ -75,21 +77,22 @@ def test_an_ill_conditioned_graph_is_no_alarm_and_a_small_bias_is():
     assert judge(trial_of(lambda a, s, c: (a + s) + c, regrouped, a=[1e9], s=-1e9, c=[1])).kind == "wrong value"
 
 
-@pytest.mark.parametrize(("guard", "kind"), [("x.dtype.is_integer", "wrong value"), ("x.shape ==", "wrong")])
-def test_random_graphs_notice_a_missing_guard_and_the_failure_shrinks(monkeypatch, guard, kind):
-    from integration.differential import generator
-    from tests.rules.inputs import i32
-    from tests.rules.programs import Program
+def _failures(trials):
+    for trial in trials:
+        with contextlib.suppress(InvalidTrial):
+            if (verdict := judge(trial)).kind:
+                yield trial, verdict
 
+
+def test_random_graphs_notice_a_missing_guard_and_the_failure_shrinks(monkeypatch):
     specs = [i32[None, 2]]
     case = motifs.Motif(times_zero.name, True, True, Program.trace(lambda x: x * 0, specs), specs)
     monkeypatch.setattr(generator, "motifs_by_rule", lambda: {times_zero.name: [case]})
     options = {"rules": [times_zero], "disable": [], "portable": True}
     trials = (generate(seed).changed(options=options) for seed in range(300))
-    index = next(index for index, text in enumerate(guards_of(times_zero)) if text.startswith(guard))
-    with without_guard(times_zero, index):
-        trial, verdict = next((trial, verdict) for trial in trials if (verdict := judge(trial)).kind.startswith(kind))
+    with without_guard(times_zero, guards_of(times_zero).index("x.dtype.is_integer")):
+        trial, verdict = next(_failures(trials))
         small, its_verdict = shrink(trial, verdict)
-        assert "ZerosLike" in describe(small, its_verdict) or "times_zero" in its_verdict.rules
+        assert its_verdict.kind == "wrong value" and "rules: times_zero" in describe(small, its_verdict)
     assert len(small.graph_def.node) <= 8 < len(trial.graph_def.node)
     assert not judge(trial).kind

@@ -32,6 +32,10 @@ def test_read_size_at_source(check):
     check(rules.read_size_at_source, fn).fires(f32[None, 3, None], leaves=["Shape", "StridedSlice", "Mul"])
 
 
+def test_the_size_of_a_vector_is_read_once(check):
+    check(rules.read_size_at_source, lambda x: tf.size(-x)).fires(f32[None], leaves=["Shape", "Reshape"])
+
+
 def test_read_shape_at_source(check):
     case = check(rules.read_shape_at_source, lambda x: tf.stack([tf.shape(-x)[0], tf.shape(x)[1]]))
     case.fires(f32[None, None], leaves=["Shape"])

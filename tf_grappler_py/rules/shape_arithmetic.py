@@ -60,7 +60,7 @@ def read_size_at_source(node: Node, b: Builder) -> Replacement:
     source = _source(result, part, lambda shape: part in shape, b)
     if source is None or may_raise(node):
         return None
-    if node.op == "StridedSlice" and node.inputs[0].op == "Shape" and node.inputs[0].node.inputs[0] is source:
+    if node.op != "Prod" and node.inputs[0].op == "Shape" and node.inputs[0].node.inputs[0] is source:
         return None
     b.drop(*node.inputs)
     axis, shape = dims(source).index(part), b.op("Shape", source, out_type=result.dtype)
