@@ -22,7 +22,7 @@ def main():
     seeds = range(given.seed, given.seed + given.graphs)
     summary = campaign.run(seeds, given.jobs, given.rule, given.explain, show)
     print(f"{summary.graphs} graphs, {len(summary.failures)} failed")
-    print(f"{summary.replaced} more were replaced because TensorFlow aborts on them unoptimized")
+    print(f"replaced, as TensorFlow aborts or hangs on them unoptimized: {len(summary.replaced)} {summary.replaced}")
     print("runs:", ", ".join(f"{count} {outcome}" for outcome, count in summary.runs.most_common()))
     print(f"{len(summary.rules)} rules fired {summary.rules.total()} times")
     print("default rules that never fired:", ", ".join(summary.never_fired) or "none")

@@ -28,7 +28,7 @@ class Failure:
 @dataclasses.dataclass
 class Summary:
     graphs: int = 0
-    replaced: int = 0  # Graphs on which TensorFlow itself aborts.
+    replaced: list = dataclasses.field(default_factory=list)  # Seeds on whose graph TensorFlow itself aborts or hangs.
     failures: list = dataclasses.field(default_factory=list)
     runs: Counter = dataclasses.field(default_factory=Counter)
     rules: Counter = dataclasses.field(default_factory=Counter)
@@ -90,7 +90,7 @@ def run(seeds, jobs=1, rules=(), explained=5, on_failure=lambda failure: None):
         with Worker() as worker:
             for seed in remaining:
                 verdict, attempt = worker.check(seed, rules)
-                outcomes.append((verdict, attempt))
+                outcomes.append((seed, verdict, attempt))
                 if verdict["kind"]:
                     detail = f"{verdict['detail']} (rules: {', '.join(verdict['rules'])})"
                     if len(failures) < explained and verdict["kind"] != "abort":
@@ -102,9 +102,9 @@ def run(seeds, jobs=1, rules=(), explained=5, on_failure=lambda failure: None):
     with ThreadPoolExecutor(jobs) as threads:
         results = [future.result() for future in [threads.submit(work) for _ in range(jobs)]]
     summary = Summary(failures=failures)
-    for verdict, attempt in (outcome for outcomes, _ in results for outcome in outcomes):
+    for seed, verdict, attempt in (outcome for outcomes, _ in results for outcome in outcomes):
         summary.graphs += 1
-        summary.replaced += attempt
+        summary.replaced += [seed] * attempt
         summary.runs.update(verdict["runs"])
         summary.rules.update(verdict["rules"])
     summary.never_fired = [name for name in rules or results[0][1] if name not in summary.rules]

@@ -263,5 +263,6 @@ def declare_variable(draft, first):
     main, shape = draft.main, StaticShape(first.shape)
     attrs = make_attrs("VarHandleOp", dtype=first.dtype, shape=shape, shared_name=draft.name("variable"))
     handle = main.add(attrs, [], []).output
-    draft.init_ops.append(main.op("AssignVariableOp", handle, first).name)
+    value = main.graph.add_constant(draft.name("first"), first)  # Outside the scope, so that it gains no edges.
+    draft.init_ops.append(main.graph.add_op(draft.name("init"), "AssignVariableOp", handle, value).name)
     return handle

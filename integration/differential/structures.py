@@ -58,7 +58,16 @@ def call(scope, fill):
     function = _define(body, operands, results, **({"_noinline": True} if draft.chance(0.3) else {}))
     for _ in range(draft.random.choice([1, 1, 2])):
         types = [value.dtype for value in results]
-        _run(scope, [body], "StatefulPartitionedCall", operands, _likenesses(draft, results), f=function, Tout=types)
+        _run(
+            scope,
+            [body],
+            "StatefulPartitionedCall",
+            operands,
+            _likenesses(draft, results),
+            f=function,
+            Tin=[value.dtype for value in operands],
+            Tout=types,
+        )
 
 
 def _lowering(scope):

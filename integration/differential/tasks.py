@@ -1,8 +1,8 @@
 """What runs in a worker process."""
 
-import faulthandler
 import itertools
 import resource
+import signal
 
 from integration.differential.generator import generate
 from integration.differential.guards import guards_of, without_guard
@@ -12,7 +12,7 @@ from integration.differential.shrinking import describe, shrink
 from tf_grappler_py import FINITE
 from tf_grappler_py.rules import builtin_rules
 
-_MAX_SECONDS = 30
+_MAX_SECONDS = 5
 _MAX_BYTES = 3 << 30
 _is_optimizing = None  # Shared with the parent, which reads it when this process has died.
 
@@ -20,24 +20,29 @@ _is_optimizing = None  # Shared with the parent, which reads it when this proces
 def start(is_optimizing):
     global _is_optimizing
     _is_optimizing = is_optimizing
+    generate(0)  # The first graph loads all that the others need, which takes a while.
     resource.setrlimit(resource.RLIMIT_DATA, (_MAX_BYTES, _MAX_BYTES))
 
 
 def perform(name, *arguments):
-    faulthandler.dump_traceback_later(_MAX_SECONDS, exit=True)  # Nothing else stops a kernel.
     try:
         return globals()[name](*arguments)
     finally:
-        faulthandler.cancel_dump_traceback_later()
+        signal.alarm(0)
+
+
+def _enter(is_optimizing):
+    _is_optimizing.value = is_optimizing
+    signal.alarm(_MAX_SECONDS * (10 if is_optimizing else 1))  # It ends the process: nothing else stops a kernel.
 
 
 def _judged(seed, rules, attempt):
     """The first valid trial of the seed, and its verdict."""
     for number in itertools.count(attempt * 100):
-        _is_optimizing.value = False
+        _enter(is_optimizing=False)
         trial = generate(seed * 1000 + number, rules)
         try:
-            return trial, judge(trial, lambda: setattr(_is_optimizing, "value", True))
+            return trial, judge(trial, lambda: _enter(is_optimizing=True))
         except InvalidTrial:
             if number % 100 == 99:
                 raise
