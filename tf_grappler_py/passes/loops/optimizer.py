@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 
 from tf_grappler_py.ir import Graph, Node, StaticShape
@@ -73,8 +74,8 @@ def _optimize_functional(graph: Graph, context: Context) -> None:
         context.check_deadline()
         if node.op in WHILES:
             node = _optimize_while(node, graph, context)
-        elif not branches.inline_constant_branch.apply(node, graph, context):
-            branches.narrow_branches.apply(node, graph, context)
+        else:
+            _optimize_branches(node, graph, context)
         context.memory[node] = _surroundings(node)
 
 
@@ -82,6 +83,16 @@ def _surroundings(node: Node) -> Hashable:
     """All that could let a second attempt do more than the first."""
     inputs = tuple((value.const is None, value.ints(), StaticShape.of(value.shape)) for value in node.inputs)
     return inputs, tuple(bool(value.uses) for value in node.outputs)
+
+
+def _optimize_branches(node: Node, graph: Graph, context: Context) -> None:
+    clock = graph.clock
+    if not branches.inline_constant_branch.apply(node, graph, context):
+        branches.narrow_branches.apply(node, graph, context)
+    # Loops further on rely on what is inferred, and a sweep of the whole graph for each branch would be quadratic.
+    added = itertools.takewhile(lambda each: each.serial > clock, reversed(graph.nodes.values()))
+    for each in sorted(added, key=lambda each: each.serial):
+        context.shapes.infer(each, graph)
 
 
 def _optimize_while(node: Node, graph: Graph, context: Context) -> Node:
