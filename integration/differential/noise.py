@@ -30,7 +30,7 @@ def with_noise(trial, limits_range):
     used = {}
 
     def noisy(owner, value):
-        function = _noise(value.dtype, limits_range)
+        function = _noise(value.dtype, limits_range, is_absolute=value.op == "Erfc" and limits_range)
         used[function.signature.name] = function
         attrs = {"f": FunctionRef(function.signature.name), "Tout": [value.dtype]}
         return owner.add_op("noise", "StatefulPartitionedCall", value, **attrs).output
@@ -55,7 +55,8 @@ def _is_inexact(value):
 
 
 @functools.cache
-def _noise(dtype, limits_range):
+def _noise(dtype, limits_range, is_absolute):
+    """`is_absolute` is for erfc, which a fused GELU computes as 1 - erf."""
     real = dtype.real_dtype
     limit = float(real.max) ** (0.75 if real is tf.float16 else 0.45)
 
@@ -70,6 +71,6 @@ def _noise(dtype, limits_range):
             return tf.cast(
                 tf.where(tf.math.is_finite(tf.abs(wide)), wide * tf.complex(1 + draws[0], draws[1]), wide), dtype
             )
-        return tf.cast(wide * (1 + draws[0]), dtype)
+        return tf.cast(wide + draws[0] if is_absolute else wide * (1 + draws[0]), dtype)
 
     return tf.function(noise, autograph=False).get_concrete_function(tf.TensorSpec(None, dtype)).function_def

@@ -118,7 +118,8 @@ def variable(scope):
         value = (
             scope.operand(first.dtype, first.shape) if draft.chance(0.7) else draft.notable(first.dtype, first.shape)
         )
-        scope.latest[outer] = scope.op(write, handle, value, controls=earlier)
+        checks = {"validate_shape": True} if write == "AssignVariableOp" else {}  # The handle declares a shape.
+        scope.latest[outer] = scope.op(write, handle, value, controls=earlier, **checks)
         return
     read = scope.latest[outer] = scope.op("ReadVariableOp", handle, dtype=first.dtype, controls=earlier)
     scope.offer(read.output, first)
