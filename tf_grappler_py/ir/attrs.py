@@ -153,7 +153,8 @@ def _make_attrs(op: str, enums: tuple[int, ...], items: tuple[tuple[str, Any], .
     if info := op not in _OWN_OPS and op_info(op):
         dtypes = tuple(tf.as_dtype(enum).base_dtype for enum in enums)
         # Defaults are written out, as the runtime does not add them to a function that is registered as is.
-        given = _defaults(info) | (info.implied_attrs(dtypes, given) if dtypes else {}) | given
+        is_typed = dtypes or all(arg.type_list for arg in info.inputs)  # A call may have no arguments.
+        given = _defaults(info) | (info.implied_attrs(dtypes, given) if is_typed else {}) | given
         given |= {name: float(given[name]) for name, kind in info.attr_types.items() if kind == "float"}
     return Attrs(op, given)
 
