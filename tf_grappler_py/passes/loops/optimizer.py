@@ -82,7 +82,7 @@ def _optimize_functional(graph: Graph, context: Context) -> None:
 def _surroundings(node: Node) -> Hashable:
     """All that could let a second attempt do more than the first."""
     inputs = tuple((value.const is None, value.ints(), StaticShape.of(value.shape)) for value in node.inputs)
-    return inputs, tuple(bool(value.uses) for value in node.outputs)
+    return inputs, len(set(node.inputs)), tuple(bool(value.uses) for value in node.outputs)
 
 
 def _optimize_branches(node: Node, graph: Graph, context: Context) -> None:
