@@ -36,10 +36,11 @@ def test_merge_reshapes(check):
 
 
 def test_merged_reshapes_keep_the_inner_check(check):
-    check(reshapes.merge_reshapes, lambda x: tf.reshape(tf.reshape(x, [2, 2]), [-1])).holds_back(f32[None])
+    check(reshapes.merge_reshapes, lambda x: tf.reshape(tf.reshape(x, [1, 3]), [-1])).fires(f32[None])
     check(reshapes.merge_reshapes, lambda x: tf.reshape(tf.reshape(x, [-1, 3]), [-1, 2])).holds_back(f32[None, 2])
     case = check(reshapes.merge_reshapes, lambda x: tf.reshape(tf.reshape(x, [-1, 3]), [-1, 3, 2]))
     case.fires(f32[None, 2], leaves=["Reshape"])
+    check(reshapes.merge_reshapes, lambda x: tf.squeeze(tf.reshape(x, [1, 1, 6]))).fires(f32[...], leaves=["Reshape"])
 
 
 def test_minus_one_beside_a_zero_depends_on_the_inner_shape(check):

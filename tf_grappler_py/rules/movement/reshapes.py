@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.ir import Dim, Node, Value
 from tf_grappler_py.ir.families import BINARY, RESHAPES
-from tf_grappler_py.ir.shape import size_of
+from tf_grappler_py.ir.shape import is_static, size_of
 from tf_grappler_py.rewrite import Builder, Replacement, rule
 
 
@@ -66,10 +66,20 @@ def merge_reshapes(node: Node, b: Builder) -> Replacement:
     if shape is not None and is_plain and not may_raise(node) and not may_raise(inner):
         b.drop(*node.inputs[1:])
         return b.reshape(x, shape)
+    if is_static(shape) and not may_raise(node) and _spells_size(inner):
+        b.covers(inner)
+        b.drop(*node.inputs[1:])
+        return b.op("Reshape", x, shape)
     if node.op == "Reshape" and _depends_on_size_alone(node):
         if _checks_size_as_strictly(node, inner):
             b.covers(inner)
         return b.like(node, x, node.inputs[1])
+
+
+def _spells_size(node: Node) -> bool:
+    """Whether all that a node checks is its input's number of elements, against a constant."""
+    target = node.inputs[-1]
+    return node.op == "Reshape" and target.rank == 1 and target.ints() == node.output.shape
 
 
 def _depends_on_size_alone(reshape: Node) -> bool:
@@ -89,9 +99,7 @@ def _checks_size_as_strictly(outer: Node, inner: Node) -> bool:
     first, second = inner.inputs[1].ints(), outer.inputs[1].ints()
     if first is None or second is None or first.count(-1) > 1 or not all(size > 0 or size == -1 for size in first):
         return False
-    if -1 in first:
-        return math.prod(second) % math.prod(first) == 0
-    return math.prod(second) == math.prod(first)
+    return -1 in first and math.prod(second) % math.prod(first) == 0
 
 
 @rule(*BINARY, "SelectV2", keeps_gradients=True)
