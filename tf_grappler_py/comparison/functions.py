@@ -12,7 +12,7 @@ from tf_grappler_py.analysis.effects import function_has_effect
 from tf_grappler_py.analysis.randomness import random_values
 from tf_grappler_py.analysis.variables import is_only_read, uses_of
 from tf_grappler_py.comparison.subject import CalledGraph, Entrant, Runner, Subject
-from tf_grappler_py.comparison.twins import Twin, scratch_variable
+from tf_grappler_py.comparison.twins import Twin, scratch_variable, with_original_names
 from tf_grappler_py.decorator import optimize
 from tf_grappler_py.errors import CannotRunError, OptionError
 from tf_grappler_py.ir import StaticShape, Value, make_attrs
@@ -104,7 +104,7 @@ class FunctionSubject(Subject):
             return _called_graph(launcher.program.name, inputs[: launcher.program.explicit] + bound)
 
         call = _under(ours, args, kwargs, builtin_grappler=False)
-        return Runner(call, graph, lambda: ours.report, variables)
+        return Runner(call, graph, lambda: with_original_names(ours.report), variables)
 
     def unrepeatable(self, outputs: Sequence[str]) -> set[str]:
         random = random_values(self._body, self._draft.library)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ import tensorflow as tf
 
 from tf_grappler_py.errors import CannotRunError
 from tf_grappler_py.models.running import acts_outside
+from tf_grappler_py.report import Report
 from tf_grappler_py.runtime.functions import detached_copy
 from tf_grappler_py.runtime.program import runtime_library
 from tf_grappler_py.runtime.scratch import new_variable
@@ -57,6 +60,15 @@ def scratch_variable(value: tf.Tensor, name: str, trainable: bool) -> Any:
     return resource_variable_ops.BaseResourceVariable(
         trainable, value.shape, value.dtype, new_variable(value), handle_name=name.removesuffix(":0")
     )
+
+
+def with_original_names(report: Report) -> Report:
+    def original(name: str) -> str:
+        return re.sub(r"_twin\d+", "", name)
+
+    passes = [dataclasses.replace(run, graph=original(run.graph)) for run in report.passes]
+    rewrites = [rewrite._replace(graph=original(rewrite.graph)) for rewrite in report.rewrites]
+    return dataclasses.replace(report, passes=passes, rewrites=rewrites)
 
 
 def _private_functions(root: str) -> list[Any]:
