@@ -183,3 +183,32 @@ def test_what_is_left_compiles_with_xla(kind):
     concrete = optimized.get_concrete_function(x)
     assert "batch_loop_inputs" in optimized.report.rules
     assert_same(tf.function(concrete, jit_compile=True)(x), unoptimized(fn)(x))
+
+
+@pytest.mark.parametrize(
+    ("second", "columns", "merges"),
+    [(tf.sigmoid, slice(4, 8), True), (tf.tanh, slice(4, 8), False), (tf.sigmoid, slice(8, 12), False)],
+)
+def test_only_like_gates_on_neighbouring_columns_merge(second, columns, merges):
+    def cell(h, x):
+        inputs, state = x @ KERNEL, h @ RECURRENT
+        return tf.sigmoid(inputs[:, :4] + state[:, :4]) - second(inputs[:, 4:8] + state[:, columns])
+
+    expectation = {"fires" if merges else "holds_back": ["merge_adjacent_gates"]}
+    check(lambda xs: tf.scan(cell, xs, START[0]), [XS], **expectation)
+
+
+@pytest.mark.parametrize("whole", [1.0, 0.9])
+def test_a_handwritten_gru(whole):
+    def cell(h, x):
+        weights = tf.concat([KERNEL, RECURRENT], 0)
+        keep, reset = tf.split(tf.sigmoid(tf.concat([x, h], 1) @ weights[:, :8] + BIAS[:8]), 2, axis=1)
+        return (whole - keep) * tf.tanh(tf.concat([x, h * reset], 1) @ weights[:, -4:]) + h * keep
+
+    expectation = {"fires": ["block_gru_cell"]} if whole == 1 else {"holds_back": ["block_gru_cell"]}
+    check(lambda xs: tf.scan(cell, xs, START[0]), [XS], **expectation)
+
+
+def test_a_joined_product_is_separated_and_batched():
+    cell = lambda state, x: joined_cell(state, x, squash=tf.sin)  # noqa: E731
+    check(lambda xs: tf.scan(cell, xs, START), [XS], fires=["separate_step_inputs", "batch_loop_inputs"])
