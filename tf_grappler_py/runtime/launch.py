@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,6 +56,10 @@ class Launcher:
         if inline:
             self._attrs += ("Tin", program.input_types, "Tout", program.output_types, "f", program.name, "config", "")
         self._outputs = len(program.output_types)
+        if inline:
+            arity = len(program.input_types), self._outputs
+            _alive[arity] += 1
+            weakref.finalize(self, _release_kernel, arity).atexit = False
 
     def __call__(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         context = self._context
@@ -62,4 +68,29 @@ class Launcher:
                 context._handle, context.device_name, self._op, inputs, self._attrs, self._outputs
             )
         except eager_core._NotOkStatusException as status:
+            if status.code == tf.errors.NOT_FOUND and _is_unregistered_wrapper(status.message):
+                return self(inputs)  # Another thread released it just then, before anything ran.
             raise eager_core._status_to_exception(status) from None
+
+
+# The runtime wraps an eager op in a function, one for each number of inputs and outputs, and keeps every kernel
+# that it made for that function until the function is removed.
+_WRAPPER = "__wrapped__StatefulPartitionedCall_Tin_{}_Tout_{}_"
+_alive: Counter[tuple[int, int]] = Counter()
+_dropped: Counter[tuple[int, int]] = Counter()
+
+
+def _release_kernel(arity: tuple[int, int]) -> None:
+    """The launchers that are still alive then make their kernels again, so this waits until it is worth that."""
+    _alive[arity] -= 1
+    _dropped[arity] += 1
+    if _dropped[arity] > _alive[arity]:
+        del _dropped[arity]
+        context = eager_context.context()
+        for name in context.list_function_names():
+            if name.startswith(_WRAPPER.format(*arity)):
+                context.remove_function(name)
+
+
+def _is_unregistered_wrapper(message: str) -> bool:
+    return message.startswith(("Failed to find function", "Function __wrapped__")) and "__wrapped__Stateful" in message
