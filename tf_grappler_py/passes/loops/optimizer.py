@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from tf_grappler_py.ir import Graph, Node, StaticShape
 from tf_grappler_py.ir.ops import CASES, IFS, WHILES
 from tf_grappler_py.passes.declare import Step, graph_pass
+from tf_grappler_py.passes.deduplication import common_subgraph_elimination
 from tf_grappler_py.passes.loops import (
     batching,
     branches,
@@ -118,6 +119,7 @@ def _transform(loop: Loop) -> None:
     if loop.trips == 0 and loop.apply(variables.remove_idle_loop):
         return
     loop.apply(counting.simplify_loop_condition)
+    _merge_twins(loop)
     loop.apply(hoisting.hoist_invariants)
     loop.apply(sequences.gather_loop_slices)
     loop.apply(variables.remove_unused_loop_variables)
@@ -134,6 +136,13 @@ def _transform(loop: Loop) -> None:
     if loop.apply(hoisting.carry_repeated_values):
         loop.apply(variables.remove_unused_loop_variables)
     loop.apply(unrolling.unroll_loop_partly)
+
+
+def _merge_twins(loop: Loop) -> None:
+    """Equal invariants would each leave the loop as a variable of its own, and hide that they are equal."""
+    merge, options = common_subgraph_elimination, loop.context.options
+    if not loop.effects and merge.is_enabled(options) and merge.name not in options.disable:
+        merge.run(loop.body, loop.context)
 
 
 def _transform_recurrence(loop: Loop) -> None:
