@@ -28,7 +28,9 @@ def main(gigabytes):
     frozen = grappler.optimize(model, freeze=True)
     verdict = agreement(expected, frozen(x))
     print(f"{len(kernels) / 16} GB of weights, {frozen.report.rules['fold_scale_and_shift']} scales folded into them")
-    print(f"Peak memory: {loaded:.0f} MB loaded, {peak_megabytes() - loaded:.0f} MB more to freeze and run. It {verdict}.")
+    print(
+        f"Peak memory: {loaded:.0f} MB loaded, {peak_megabytes() - loaded:.0f} MB more to freeze and run. It {verdict}."
+    )
     return int(not verdict)
 
 
