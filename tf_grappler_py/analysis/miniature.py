@@ -49,6 +49,8 @@ class Miniature:
                 form.append(1)
             elif all(dims[axis] == self.shape[axis] for axis in group):
                 form.append(length)
+            elif group is self.others and group[-1] == len(dims) - 1 and product(dims) == dims[-1] == self.shape[-1]:
+                form.append(length)  # A vector of channels, which is the same for each image of a batch.
             else:
                 return None
         return form[0], form[1]

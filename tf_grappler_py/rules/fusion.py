@@ -16,12 +16,18 @@ from tf_grappler_py.ir.shape import is_static, least_size
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
 from tf_grappler_py.rules.weights import as_vector, channels_of, per_channel_operand, zero_padding
 
-FUSED = {"Conv2D": "_FusedConv2D", "DepthwiseConv2dNative": "_FusedDepthwiseConv2dNative", "MatMul": "_FusedMatMul"}
+FUSED = {
+    "Conv2D": "_FusedConv2D",
+    "Conv3D": "_FusedConv3D",
+    "DepthwiseConv2dNative": "_FusedDepthwiseConv2dNative",
+    "MatMul": "_FusedMatMul",
+}
 _RECTIFIERS = {"Relu", "Relu6"}  # The fused ones turn NaN into zero.
 _WITHOUT_ONEDNN = _RECTIFIERS | {"Elu", "LeakyRelu"}
 _ACTIVATIONS = {
     ("_FusedConv2D", "BiasAdd"): _WITHOUT_ONEDNN | {"_MklSwish", "_FusedHardSwish"},
     ("_FusedConv2D", "BiasAdd", "Add"): _WITHOUT_ONEDNN,
+    ("_FusedConv3D", "BiasAdd"): _WITHOUT_ONEDNN,
     ("_FusedDepthwiseConv2dNative", "BiasAdd"): _RECTIFIERS | {"Elu", "_FusedHardSwish"},
     ("_FusedMatMul", "BiasAdd"): _WITHOUT_ONEDNN | {"GeluApproximate", "GeluExact", "Sigmoid", "Tanh"},
 }
@@ -37,6 +43,7 @@ def fused(linear: Node, inputs: list[Value], steps: tuple[str, ...], b: Builder,
     info = op_info(op)
     assert info is not None
     own = ("data_format", "dilations", "explicit_paddings", "padding", "strides", "transpose_a", "transpose_b")
+    own += ("padding_list",)
     attrs = {name: linear.attrs[name] for name in own if name in linear.attrs and name in info.attr_types}
     attrs |= {"fused_ops": steps, "num_args": len(inputs) - 2} | changes
     if "TArgs" in info.attr_types:
@@ -75,6 +82,8 @@ def fuse_bias(node: Node, b: Builder) -> Replacement:
     inputs, changes = [*linear.inputs, as_vector(bias, channels[1], b)], {}
     if linear.op == "Conv2D" and b.context.target.onednn and (padding := zero_padding(linear)):
         inputs[0], changes = padding[0], {"padding": "EXPLICIT", "explicit_paddings": padding[1]}
+    elif linear.op == "Conv3D" and (padding := zero_padding(linear)) and channels[0] == -1:
+        inputs[0], changes = padding[0], {"padding_list": padding[1]}
     return fused(linear, inputs, ("BiasAdd",), b, **changes)
 
 

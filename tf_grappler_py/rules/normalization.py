@@ -115,6 +115,25 @@ def fuse_layer_norm(node: Node, b: Builder) -> Replacement:
     return {found.y: b.reshape(b.op("_MklLayerNorm", rows, *_parameters(found, b), epsilon=epsilon), shape, x)}
 
 
+@rule(*_DEVIATIONS, numerics=ROUNDING, stage="remap")
+def fuse_instance_norm(node: Node, b: Builder) -> Replacement:
+    """A normalization of each channel of each image, whose statistics nothing else reads, is one kernel."""
+    if not b.context.target.uses_onednn(node) or node.output.dtype is not tf.float32:
+        return None
+    x, axes, epsilon = _reduced_before(node)
+    if x.rank not in (4, 5) or axes != tuple(range(1, x.rank - 1)) or not is_static(x.shape):
+        return None
+    found = _recognize(x, axes, epsilon)
+    shapes = [each.shape or (1,) for each in (found.gamma, found.beta) if each]
+    if not all(product(shape) == shape[-1] == x.shape[-1] for shape in shapes):
+        return None
+    inner = _ancestors([found.y], found.miniature, [x, found.gamma, found.beta])
+    if node not in inner or any(not inner.issuperset(each.consumers()) for each in inner - {found.y.node}):
+        return None
+    _stand_in_for(inner, b)
+    return {found.y: b.op("_MklFusedInstanceNorm", x, *_parameters(found, b), epsilon=epsilon, reduction_axes=axes)}
+
+
 def _as_images(x: Value, b: Builder) -> Value:
     shape = x.shape or ()
     return x if len(shape) == 4 else b.reshape(x, [product(shape[:-1]), 1, 1, shape[-1]])

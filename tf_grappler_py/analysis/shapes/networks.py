@@ -32,6 +32,7 @@ def _windowed(node: Node, window: Sequence[Dim], channels: Dim) -> Shape:
             reach = (width - 1) * dilation
             if attrs["padding"] == "EXPLICIT":
                 reach -= sum(attrs["explicit_paddings"][2 * axis : 2 * axis + 2])
+            reach -= sum(attrs.get("padding_list", ())[2 * axis : 2 * axis + 2])  # That of a fused Conv3D.
             shape[axis] = _positions(shape[axis], reach, attrs["strides"][axis])
         else:  # Some depthwise kernels ignore their dilations.
             shape[axis] = unknown()
