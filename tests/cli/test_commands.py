@@ -119,3 +119,10 @@ def test_inspect_and_passes(run, dense):  # noqa: F811
     shown = run("inspect", dense).stdout
     assert all(text in shown for text in ("serving_default", "[-1, 64]", "MatMul", "16.4 kB in 2 variables", "Peak"))
     assert {"constfold", "pruning"} <= set(run("passes").stdout.split())
+
+
+def test_compare_names_a_wrong_rule(run, tmp_path):
+    (tmp_path / "wrong.py").write_text(WRONG_RULE)
+    result = run("compare", "graph.pb", "--rules", "wrong.py", "--json", "--html", "page.html")
+    assert result.exit_code == 1 and not json.loads(result.stdout)["agrees"]
+    assert "tanh_as_sigmoid" in (tmp_path / "page.html").read_text("utf-8")

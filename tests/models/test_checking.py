@@ -1,3 +1,4 @@
+import contextlib
 import runpy
 
 import pytest
@@ -62,3 +63,19 @@ def test_an_op_that_is_not_loaded_passes_through(tmp_path):
     report = grappler.optimize_saved_model(tmp_path / "in.pb", tmp_path / "out.pb")
     assert "not checked" in " ".join(report.notes)
     assert graph_def.node[-1] in read_source(tmp_path / "out.pb").serving_graph.graph_def.node
+
+
+@pytest.mark.parametrize(("gap", "is_tie"), [(1e-6, True), (1e-2, False)])
+def test_an_index_may_differ_only_where_floats_tie(tmp_path, gap, is_tie):
+    @grappler.rule("Tanh")
+    def mirror(node, b):
+        """Near zero, this swaps the order of the scores."""
+        return b.op("Neg", node.inputs[0])
+
+    def build():
+        scores = tf.tanh(v1.placeholder(tf.float32, [2], "x")) + 1.0
+        tf.argmax(scores)
+
+    options = {"rules": [mirror], "inputs": {"x": [gap, 0]}}
+    with contextlib.nullcontext() if is_tie else pytest.raises(grappler.ResultsDifferError):
+        assert "Checked" in notes(tmp_path, build, **options)

@@ -82,6 +82,7 @@ def compare(
     tolerance: arg.Tolerance = None,
     rules: arg.Rules = None,
     time_limit: arg.TimeLimit = 60.0,
+    signature: Annotated[str | None, typer.Option(metavar="NAME", help="The signature to call.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with charts.")] = None,
     force: Annotated[bool, typer.Option("--force", hidden=True)] = False,  # So that both commands take one line.
     json: arg.Json = False,
@@ -94,7 +95,7 @@ def compare(
         keywords = _keywords(context.params)
         import tf_grappler_py
 
-        comparison = tf_grappler_py.compare(source, progress=step, **keywords)
+        comparison = tf_grappler_py.compare(source, signature=signature, progress=step, **keywords)
         if html:
             _write_page(html, comparison.to_html())
     show_json(comparison.to_dict()) if json else show(comparison)

@@ -7,30 +7,27 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_grappler_py.agreement import agreement
+from tf_grappler_py.analysis.randomness import random_values
 from tf_grappler_py.errors import CannotRunError, OptionError, RejectedInputsError, ResultsDifferError
+from tf_grappler_py.ir.decode import find_value
 from tf_grappler_py.models.inputs import Arrays, candidate_inputs
 from tf_grappler_py.models.probing import traced_back
 from tf_grappler_py.models.references import init_ops
-from tf_grappler_py.models.running import LoadedModel, session_config
-from tf_grappler_py.models.signatures import Signature
+from tf_grappler_py.models.running import Call, LoadedModel, session_config
+from tf_grappler_py.models.signatures import Signature, decode, needed_nodes
 from tf_grappler_py.models.sources import Source, first_line
 from tf_grappler_py.report import Report
-from tf_grappler_py.tf_internals import eager_context, op_def_registry
+from tf_grappler_py.tf_internals import eager_context
 from tf_grappler_py.ties import differs_at_ties
 
 _ROUNDS = 2  # The second shows what the first did to the model's state.
 _REDRAWS, _REDRAW_SECONDS = 200, 5.0
-
-
-class Call(NamedTuple):
-    signature: Signature
-    inputs: Arrays
 
 
 Player = Callable[[Source, Sequence[Call]], list[Arrays]]
@@ -50,13 +47,9 @@ class Check:
         """Run the original. `given` has the user's inputs for each signature."""
         self._calls: list[Call] = []
         self._expected: list[Arrays] = []
-        self._draws = False
         try:
             with self._load(self.original) as model:
                 is_clean = self._find_calls(model, signatures, given)
-                ends = [name for call in self._calls for name in call.signature.fetches]
-                nodes = model.node_defs([*ends, *init_ops(self.original.meta_graphs[self.index])], ())
-                self._draws = any(map(_draws_unseeded, nodes))
             if not is_clean:  # A call that failed may have changed the state.
                 self._expected = self._in_session(self.original, self._calls)
         except CannotRunError as error:
@@ -103,7 +96,7 @@ class Check:
         if not self._calls:
             return
         ways: dict[str, Player] = {"with built-in Grappler off": self._in_session, "in a stock Session": self._in_stock}
-        if self.original.meta_graphs[self.index].object_graph_def.nodes:
+        if self._meta_graph.object_graph_def.nodes:
             ways["under tf.saved_model.load"] = self._as_object
         checked = [way for way, play in ways.items() if self._verify_way(written, way, play)]
         names = ", ".join(dict.fromkeys(repr(call.signature.name) for call in self._calls))
@@ -115,7 +108,8 @@ class Check:
             actual = play(written, self._calls)
         except CannotRunError as error:
             try:
-                is_reference or play(self.original, self._calls)
+                if not is_reference:
+                    play(self.original, self._calls)
             except CannotRunError as own:
                 self.report.note(f"Not checked {way}, where the original fails too: {own}")
                 return False
@@ -130,32 +124,42 @@ class Check:
 
     def _differences(self, expected: list[Arrays], actual: list[Arrays]) -> Iterator[str]:
         for call, wanted, got in zip(self._calls, expected, actual):
+            signature = call.signature
             result = agreement(wanted, got, self.tolerance)
             if not result.agrees:
-                drawn = self._drawn_outputs.get(call.signature.name, set())
+                drawn = {key for name, key in self._drawn_outputs if name == signature.name}
                 result = agreement(wanted, got, self.tolerance, drawn, partial(self._differs_at_ties, call))
             for output in result.unchecked:
-                self.report.note(f"Output {output.name!r} of {call.signature.name!r} is unchecked: {output.reason}.")
-            yield from (f"in signature {call.signature.name!r}, output {output}" for output in result.differing)
+                self.report.note(f"Output {output.name!r} of {signature.name!r} is unchecked: {output.reason}.")
+            yield from (f"in signature {signature.name!r}, output {output}" for output in result.differing)
 
     def _differs_at_ties(self, call: Call, key: str, *compared: Any) -> bool | None:
         load = partial(LoadedModel, self.original, time_limit=self.time_limit)
-        return differs_at_ties(*traced_back(self.original.meta_graphs[self.index], load, *call, key), *compared)
+        return differs_at_ties(*traced_back(self._meta_graph, load, *call, key), *compared)
 
     @cached_property
-    def _drawn_outputs(self) -> dict[str, set[str]]:
-        """The outputs of the original that change from load to load or from call to call, if it draws at all."""
-        drawn: dict[str, set[str]] = {}
-        if self._draws:
+    def _drawn_outputs(self) -> set[tuple[str, str]]:
+        """Those that depend on unseeded draws, by signature and key. A draw in a branch not taken excuses nothing."""
+        graph, library = decode(self._meta_graph)
+        ports = {(each.name, key): port for each, _ in self._calls for key, port in each.outputs.items() if port.dtype}
+        ends = [name for call in self._calls for name in call.signature.fetches] + init_ops(self._meta_graph)
+        random = random_values(needed_nodes(graph, ends), library)
+        suspects = {name for name, port in ports.items() if find_value(graph, port.name) in random}
+        varied: set[tuple[str, str]] = set()
+        if suspects:
             end = time.monotonic() + _REDRAW_SECONDS
             with self._load(self.original) as model:
                 for _ in range(_REDRAWS):
                     for call, wanted in zip(self._calls, self._expected):
                         again = agreement(wanted, model.call(*call), self.tolerance / 10)
-                        drawn.setdefault(call.signature.name, set()).update(each.name for each in again.differing)
-                    if time.monotonic() > end:
+                        varied.update((call.signature.name, each.name) for each in again.differing)
+                    if varied >= suspects or time.monotonic() > end:
                         break
-        return drawn
+        return suspects & varied
+
+    @property
+    def _meta_graph(self) -> Any:
+        return self.original.meta_graphs[self.index]
 
     def _load(self, source: Source, builtin_grappler: bool = False) -> LoadedModel:
         return LoadedModel(source, source.meta_graphs[self.index], session_config(builtin_grappler), self.time_limit)
@@ -183,12 +187,3 @@ def _call_function(function: Any, call: Call) -> Arrays:
     parts = [part for key in sorted(outputs) for part in tf.nest.flatten(outputs[key], expand_composites=True)]
     arrays = [np.asarray(part.numpy(), part.dtype.as_numpy_dtype) for part in parts]
     return dict(zip(call.signature.outputs, arrays, strict=True))
-
-
-def _draws_unseeded(node: Any) -> bool:
-    definition = op_def_registry.get(node.op)
-    if definition is None or not definition.is_stateful:
-        return False
-    takes_seed = any(attr.name == "seed2" for attr in definition.attr)
-    is_seeded = any(node.attr[name].i for name in ("seed", "seed2") if name in node.attr)
-    return (takes_seed and not is_seeded) or node.op in ("NonDeterministicInts", "Timestamp")

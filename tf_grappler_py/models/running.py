@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -32,6 +32,11 @@ def session_config(builtin_grappler: bool) -> Any:
     config = config_pb2.ConfigProto(allow_soft_placement=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = not builtin_grappler
     return config
+
+
+class Call(NamedTuple):
+    signature: Signature
+    inputs: Arrays
 
 
 class LoadedModel:
@@ -80,7 +85,7 @@ class LoadedModel:
 
     def call(self, signature: Signature, inputs: Arrays, trace: Any = None) -> Arrays:
         """The outputs by key. `trace` is a RunMetadata that gets the nodes that ran."""
-        values = self.run(signature.fetches, {signature.inputs[key].name: inputs[key] for key in inputs}, trace)
+        values = self.run(signature.fetches, signature.by_tensor(inputs), trace)
         return {
             key: np.asarray(value, object if isinstance(value, bytes) else None)
             for key, value in zip(signature.outputs, values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,6 +46,9 @@ class Signature:
     @property
     def fetches(self) -> list[str]:
         return [port.name for port in self.outputs.values()]
+
+    def by_tensor(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.inputs[key].name: value for key, value in inputs.items()}
 
 
 def decode(meta_graph: Any) -> tuple[Graph, Library]:
