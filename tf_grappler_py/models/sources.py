@@ -38,6 +38,7 @@ _BY_CONTENT = {
 }
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")  # Every binary model has some near its start.
 _FIRST_FIELD = re.compile(r"^[ \t]*(\w+)", re.MULTILINE)
+_OP_NAME = re.compile(r"[\w>.-]+")
 
 
 class Kind(enum.Enum):
@@ -171,7 +172,7 @@ def _has_nodes(proto: Any) -> bool:
     """Bytes of one kind often parse as another, so this tells whether they made sense."""
     graphs = [getattr(each, "graph_def", each) for each in getattr(proto, "meta_graphs", [proto])]
     return bool(graphs) and all(
-        graph.node and graph.node[0].name and graph.node[0].op.isidentifier() for graph in graphs
+        graph.node and graph.node[0].name and _OP_NAME.fullmatch(graph.node[0].op) for graph in graphs
     )
 
 
