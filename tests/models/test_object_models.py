@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import tf_grappler_py as grappler
 from tests.models.builders import WEIGHTS, X, contents, run_in_session, stored_keys, v1
-from tf_grappler_py.models import rewriting
+from tf_grappler_py.models import rewriting, tuning
 from tf_grappler_py.tf_internals import fingerprint_pb2, fingerprinting
 
 
@@ -139,3 +139,17 @@ def test_a_model_that_trains_is_not_frozen(tmp_path):
     loaded = tf.saved_model.load(tmp_path / "out")
     loaded.rate.assign(2.0)
     assert not report.frozen and "trains" in str(report) and loaded.step() == -1
+
+
+def test_a_tuned_model_that_needs_xla_says_so(tmp_path, monkeypatch):
+    model = tf.Module()
+    model.scale = tf.Variable(3.0)
+    model.serve = tf.function(lambda x: tf.sin(tf.tanh(x * model.scale) + x), input_signature=[tf.TensorSpec([None])])
+    tf.saved_model.save(model, tmp_path / "in", model.serve)
+    race = tuning._race
+    monkeypatch.setattr(tuning, "_SECONDS_EACH", 0.01)
+    monkeypatch.setattr(tuning, "_race", lambda *entrants: race(*entrants) | {"without XLA": 1e9})
+    options = {"freeze": True, "tune": True, "shapes": {"x": [100_000]}}
+    report = grappler.optimize_saved_model(tmp_path / "in", tmp_path / "out", **options)
+    assert "needs XLA" in " ".join(report.notes) and is_checked(report)
+    assert b"_XlaMustCompile" in contents(tmp_path / "out")["saved_model.pb"]

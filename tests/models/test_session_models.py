@@ -11,10 +11,10 @@ def counting(use_resource):
     x = v1.placeholder(tf.float32, [None, 64], "x")
     halves = v1.fixed_size_partitioner(2)
     kernel = v1.get_variable("w", initializer=tf.constant(WEIGHTS), partitioner=halves, use_resource=use_resource)
-    calls = v1.Variable(0, trainable=False, name="calls", use_resource=use_resource)
+    calls = v1.Variable(0.0, trainable=False, name="calls", use_resource=use_resource)
     y = tf.tanh(x @ tf.convert_to_tensor(kernel))
     v1.train.MomentumOptimizer(0.1, 0.9).minimize(tf.reduce_sum(y), name="train")
-    return {"x": x}, {"y": y, "calls": tf.identity(v1.assign_add(calls, 1))}
+    return {"x": x}, {"y": y, "calls": tf.identity(v1.assign_add(calls, 1.0))}
 
 
 @pytest.mark.parametrize("use_resource", [False, True])

@@ -45,15 +45,15 @@ class Check:
 
     def record(self, signatures: Sequence[Signature], given: Sequence[Arrays]) -> None:
         """Run the original. `given` has the user's inputs for each signature."""
-        self._calls: list[Call] = []
+        self.calls: list[Call] = []
         self._expected: list[Arrays] = []
         try:
             with self._load(self.original) as model:
                 is_clean = self._find_calls(model, signatures, given)
             if not is_clean:  # A call that failed may have changed the state.
-                self._expected = self._in_session(self.original, self._calls)
+                self._expected = self._in_session(self.original, self.calls)
         except CannotRunError as error:
-            self._calls = []
+            self.calls = []
             self.report.note(f"The results were not checked, as the original cannot be run here: {error}")
         if not signatures:
             self.report.note("The results were not checked: the model has no signature.")
@@ -75,13 +75,13 @@ class Check:
                         if isinstance(failure, RejectedInputsError):
                             continue
                     else:
-                        self._calls.append(Call(signature, inputs))
+                        self.calls.append(Call(signature, inputs))
                     break
         self._explain(signatures, given, errors)
         return is_clean
 
     def _explain(self, signatures: Sequence[Signature], given: Sequence[Arrays], errors: dict[str, Any]) -> None:
-        ran = {call.signature.name for call in self._calls}
+        ran = {call.signature.name for call in self.calls}
         fed = [signature.name for signature, values in zip(signatures, given) if values]
         if fed and all(name not in ran and isinstance(errors.get(name), RejectedInputsError) for name in fed):
             raise OptionError(f"the original model fails on the given inputs: {errors[fed[0]]}")
@@ -93,23 +93,27 @@ class Check:
 
     def verify(self, written: Source) -> None:
         """Run the written model in each way that it can be loaded."""
-        if not self._calls:
+        if not self.calls:
             return
         ways: dict[str, Player] = {"with built-in Grappler off": self._in_session, "in a stock Session": self._in_stock}
         if self._meta_graph.object_graph_def.nodes:
             ways["under tf.saved_model.load"] = self._as_object
         checked = [way for way, play in ways.items() if self._verify_way(written, way, play)]
-        names = ", ".join(dict.fromkeys(repr(call.signature.name) for call in self._calls))
+        names = ", ".join(dict.fromkeys(repr(call.signature.name) for call in self.calls))
         self.report.note(f"Checked {names} against the original: {', '.join(checked)}.")
+
+    def verify_in_memory(self, model: Source) -> None:
+        """For a candidate that is not written yet."""
+        self._verify_way(model, "in a stock Session", self._in_stock)
 
     def _verify_way(self, written: Source, way: str, play: Player) -> bool:
         is_reference = play == self._in_session
         try:
-            actual = play(written, self._calls)
+            actual = play(written, self.calls)
         except CannotRunError as error:
             try:
                 if not is_reference:
-                    play(self.original, self._calls)
+                    play(self.original, self.calls)
             except CannotRunError as own:
                 self.report.note(f"Not checked {way}, where the original fails too: {own}")
                 return False
@@ -117,13 +121,13 @@ class Check:
         differences = list(self._differences(self._expected, actual))
         if differences and not is_reference:  # The loader's own optimizer may change the original in the same way.
             with contextlib.suppress(CannotRunError):
-                differences = list(self._differences(play(self.original, self._calls), actual))
+                differences = list(self._differences(play(self.original, self.calls), actual))
         if differences:
             raise ResultsDifferError(f"results differ {way}, so nothing was written: {differences[0]}")
         return True
 
     def _differences(self, expected: list[Arrays], actual: list[Arrays]) -> Iterator[str]:
-        for call, wanted, got in zip(self._calls, expected, actual):
+        for call, wanted, got in zip(self.calls, expected, actual):
             signature = call.signature
             result = agreement(wanted, got, self.tolerance)
             if not result.agrees:
@@ -141,8 +145,8 @@ class Check:
     def _drawn_outputs(self) -> set[tuple[str, str]]:
         """Those that depend on unseeded draws, by signature and key. A draw in a branch not taken excuses nothing."""
         graph, library = decode(self._meta_graph)
-        ports = {(each.name, key): port for each, _ in self._calls for key, port in each.outputs.items() if port.dtype}
-        ends = [name for call in self._calls for name in call.signature.fetches] + init_ops(self._meta_graph)
+        ports = {(each.name, key): port for each, _ in self.calls for key, port in each.outputs.items() if port.dtype}
+        ends = [name for call in self.calls for name in call.signature.fetches] + init_ops(self._meta_graph)
         random = random_values(needed_nodes(graph, ends), library)
         suspects = {name for name, port in ports.items() if find_value(graph, port.name) in random}
         varied: set[tuple[str, str]] = set()
@@ -150,7 +154,7 @@ class Check:
             end = time.monotonic() + _REDRAW_SECONDS
             with self._load(self.original) as model:
                 for _ in range(_REDRAWS):
-                    for call, wanted in zip(self._calls, self._expected):
+                    for call, wanted in zip(self.calls, self._expected):
                         again = agreement(wanted, model.call(*call), self.tolerance / 10)
                         varied.update((call.signature.name, each.name) for each in again.differing)
                     if varied >= suspects or time.monotonic() > end:

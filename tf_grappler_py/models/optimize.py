@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from tf_grappler_py.models.pinning import Shapes
 from tf_grappler_py.models.rewriting import Rewritten, rewrite_model
 from tf_grappler_py.models.running import TIME_LIMIT
 from tf_grappler_py.models.sources import Kind, read_source
+from tf_grappler_py.models.tuning import tuned
 from tf_grappler_py.models.writing import write_model
 from tf_grappler_py.options import Options
 from tf_grappler_py.plan import Plan
@@ -63,6 +65,11 @@ def optimize_saved_model(
     checks = [Check(original, index, model.report, tolerance, time_limit) for index in range(len(model.signatures))]
     for check, signatures in zip(checks, model.signatures):
         check.record(signatures, [next(given) for _ in signatures])
+
+    if parsed.tune:
+        progress("Tuning")
+        again = functools.partial(rewrite_model, original, parsed, shapes, (), ())
+        model = tuned(model, again, checks[0], parsed.tune_seconds)
 
     progress("Writing")
     with staged(original, target, force) as path:

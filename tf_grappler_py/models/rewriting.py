@@ -29,6 +29,7 @@ from tf_grappler_py.models.sources import MAX_BINARY_BYTES, Kind, Source
 from tf_grappler_py.options import Options
 from tf_grappler_py.pipeline import Optimizer, paused_collector
 from tf_grappler_py.report import Report
+from tf_grappler_py.runtime.xla import compile_regions
 from tf_grappler_py.tf_internals import graph_pb2, meta_graph_lib, saved_model_pb2
 
 MAX_FROZEN_BYTES = MAX_BINARY_BYTES - (128 << 20)  # The rest is room for what folding adds.
@@ -43,6 +44,7 @@ class Rewritten:
     signatures: list[list[Signature]] = field(default_factory=list)  # Of each meta graph, with their pinned shapes.
     keys: set[str] | None = None  # What it needs of the checkpoint, if not all of it.
     object_graph: bytes | None = None  # The checkpoint's, if the objects have changed.
+    regions: int = 0  # How many XLA compiles.
 
 
 class _FreezeFailedError(GrapplerError):
@@ -55,12 +57,13 @@ def rewrite_model(
     shapes: Shapes | None = None,
     fetches: Sequence[str] = (),
     feeds: Sequence[str] = (),
+    compiled: frozenset[str] = frozenset(),
 ) -> Rewritten:
-    """Optimize a copy of every meta graph of `source`."""
+    """Optimize a copy of every meta graph of `source`. XLA gets the `compiled` ops of a TF2 model's signatures."""
     report = Report()
     with paused_collector():
         try:
-            return _rewrite(source, options, shapes or {}, fetches, feeds, report)
+            return _rewrite(source, options, shapes or {}, fetches, feeds, report, compiled)
         except _FreezeFailedError:
             report = Report(passes=[run for run in report.passes if run.error])
             report.note("Nothing was frozen: the pass failed.")
@@ -68,7 +71,13 @@ def rewrite_model(
 
 
 def _rewrite(
-    source: Source, options: Options, shapes: Shapes, fetches: Sequence[str], feeds: Sequence[str], report: Report
+    source: Source,
+    options: Options,
+    shapes: Shapes,
+    fetches: Sequence[str],
+    feeds: Sequence[str],
+    report: Report,
+    compiled: frozenset[str] = frozenset(),
 ) -> Rewritten:
     proto = saved_model_pb2.SavedModel()
     proto.CopyFrom(source.proto)
@@ -95,7 +104,7 @@ def _rewrite(
                 report.note(f"Nothing was frozen: {reason}.")
         rewriter = _Rewriter(meta_graph, options.changed(freeze=frozen is not None), report, frozen)
         if meta_graph.object_graph_def.nodes:
-            rewriter.rewrite_functions(pinned)
+            result.regions += rewriter.rewrite_functions(pinned, compiled)
         else:
             rewriter.rewrite_graph(signatures, source.kind)
         result.signatures.append(signatures)
@@ -154,11 +163,15 @@ class _Rewriter:
         self._check_frozen()
         self._write(graph, shapes.library, [], keep_names=kind is Kind.SAVED_MODEL)
 
-    def rewrite_functions(self, pinned: Mapping[str, list[int]]) -> None:
-        """For a TF2 model. Both kinds of loader run its signatures' functions, so those hold the result."""
+    def rewrite_functions(self, pinned: Mapping[str, list[int]], compiled: frozenset[str]) -> int:
+        """For a TF2 model. Both kinds of loader run its signatures' functions, so those hold the result.
+
+        Returns how many regions XLA compiles.
+        """
         objects = self._meta_graph.object_graph_def
         graph, library = decode(self._meta_graph)
-        optimizer = self._optimizer(Inference(library))
+        shapes, regions = Inference(library), 0
+        optimizer = self._optimizer(shapes)
         roots = sorted(objects.concrete_functions)
         if not self._frozen:
             roots += _protect_custom_gradients(objects, library)
@@ -174,10 +187,13 @@ class _Rewriter:
                 optimizer.run(function.body, keeps_gradients=not self._frozen, frozen=values)
             self._check_frozen()
             _remove_arguments(function, weights)
+            if compiled:
+                regions += compile_regions(function.body, shapes, compiled)
             for index in pinned.get(name, ()):
                 enforce_shape(function.body, index)
         share_constants(library, roots)
         self._write(graph, library, roots, keep_names=True)
+        return regions
 
     def _check_frozen(self) -> None:
         if self._frozen and any(run.name == "freeze" and run.error for run in self._report.passes):
