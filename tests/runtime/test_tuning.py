@@ -60,6 +60,7 @@ def test_leaves_no_trace(xla_wins):
 
 
 def test_unseeded_draws_stay_unseeded(xla_wins):
+    tf.random.set_seed(None)
     draws = [grappler.optimize(lambda x: chain(x) + tf.random.normal([]), tune=True)(X)[0, 0] for _ in range(2)]
     assert draws[0] != draws[1]
 
