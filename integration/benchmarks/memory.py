@@ -16,6 +16,7 @@ from keras import layers
 import tf_grappler_py as grappler
 from tests.shared import shared_module
 from tf_grappler_py.options import RewriterConfig
+from tf_grappler_py.tf_internals import build_port
 
 MB = 1e6
 HEURISTICS = RewriterConfig(memory_optimization=RewriterConfig.RECOMPUTATION_HEURISTICS)
@@ -96,10 +97,10 @@ def savings(depth, runs):
         ]
         peaks = [measured(form.get_concrete_function(x), [x], runs).peak_bytes for form in forms]
         difference = max(np.abs(a - b).max() / np.abs(a).max() for a, b in zip(forms[1](x), forms[2](x)))
-        before, after = (allocator_peak(form, x, runs) for form in forms[1:])
+        before, after = (allocator_peak(form, x, runs) if build_port.IsMklEnabled() else np.nan for form in forms[1:])
         saved = 1 - peaks[2] / min(peaks[:2])
         columns = "".join(f"{peak / MB:14.1f}" for peak in peaks)
-        print(f"{block.__name__[:-6]:12}{columns}{saved:9.0%}   ({1 - after / max(before, 1):9.0%})  {difference:.1e}")
+        print(f"{block.__name__[:-6]:12}{columns}{saved:9.0%}   ({1 - after / before:9.0%})  {difference:.1e}")
         yield saved >= 0.3 and difference <= 2e-4
 
 

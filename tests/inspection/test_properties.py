@@ -166,3 +166,9 @@ def test_a_concrete_function():
         GraphProperties(function, feeds=[x])
     with pytest.raises(InvalidGraphError, match="get_concrete_function"):
         GraphProperties(model)
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_restored_tensors_have_their_variables_shapes(graph, use_resource):
+    v1.train.Saver([v1.Variable(tf.ones((2, 3)), use_resource=use_resource)])
+    assert GraphProperties(graph).infer_statically()["save/RestoreV2"].shape == (2, 3)

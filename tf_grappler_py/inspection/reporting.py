@@ -8,6 +8,7 @@ from tf_grappler_py.analysis.evaluate import evaluate
 from tf_grappler_py.analysis.shapes import Inference
 from tf_grappler_py.analysis.shapes.inference import describe_constant, learn
 from tf_grappler_py.analysis.shapes.registry import as_size, dims, known_tensor
+from tf_grappler_py.analysis.shapes.resources import held_shape
 from tf_grappler_py.errors import InvalidGraphError
 from tf_grappler_py.inspection.subject import Subject
 from tf_grappler_py.ir import Graph, Node, Shape, StaticShape, Value
@@ -34,6 +35,7 @@ class ReportingInference(Inference):
         self._queued: dict[Node, list[StaticShape]] = {}  # The components of each queue.
         self.run(self.graph)
         self._settle_queues()
+        self._shape_restored_tensors()
         if aggressive:
             self._guess()
 
@@ -95,6 +97,16 @@ class ReportingInference(Inference):
         if queue in self._queued:
             shapes = [union(each.symbolic(), shape) for each, shape in zip(self._queued[queue], shapes)]
         self._queued[queue] = list(map(StaticShape.of, shapes))
+
+    def _shape_restored_tensors(self) -> None:
+        """A checkpoint holds each variable in the shape that it is declared with."""
+        for node in self.graph.find(("Assign", "AssignVariableOp")):
+            variable, value = node.inputs
+            while value.op == "Identity":
+                value = value.node.inputs[0]
+            if value.op == "RestoreV2":
+                _tell(value, variable.shape if node.op == "Assign" else held_shape(variable))
+        self._sweep(self.graph)
 
     def _guess(self) -> None:
         """Believe annotations and recorded runs, and compute what depends on known values alone."""

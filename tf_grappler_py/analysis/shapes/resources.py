@@ -9,7 +9,7 @@ from tf_grappler_py.ir.node import Items
 from tf_grappler_py.ir.shape import is_static, unknown
 
 
-def _held(value: Value) -> Shape:
+def held_shape(value: Value) -> Shape:
     return value.handle.shape.symbolic() if value.handle else None
 
 
@@ -25,23 +25,23 @@ def declared_variable(node: Node) -> Handle:
 
 @shape_of("ReadVariableOp")
 def read(node: Node) -> Shape:
-    return _held(node.inputs[0])
+    return held_shape(node.inputs[0])
 
 
 @shape_of("VariableShape")
 def variable_shape(node: Node) -> Shape:
-    shape = _held(node.inputs[0])
+    shape = held_shape(node.inputs[0])
     return (unknown() if shape is None else len(shape),)
 
 
 @items_of("VariableShape")
 def variable_sizes(node: Node) -> Items | None:
-    return _held(node.inputs[0])
+    return held_shape(node.inputs[0])
 
 
 @shape_of("ResourceGather")
 def gather(node: Node) -> Shape:
-    table, batch_dims = _held(node.inputs[0]), node.attrs["batch_dims"]
+    table, batch_dims = held_shape(node.inputs[0]), node.attrs["batch_dims"]
     if table is not None and batch_dims >= 0:
         return gathered(table, dims(node.inputs[1]), batch_dims, batch_dims)
 
