@@ -20,12 +20,15 @@ from tf_grappler_py.analysis.variables import bodies_run_by, first_argument, is_
 from tf_grappler_py.ir import Graph, Node, Value
 from tf_grappler_py.ir import families as family
 from tf_grappler_py.ir import ops as op
-from tf_grappler_py.ir.shape import size_of
+from tf_grappler_py.ir.shape import is_static, size_of
 from tf_grappler_py.ir.tensor import HOST
+from tf_grappler_py.tf_internals import build_port
 
 UNKNOWN = -1
 SCRATCH = -1  # In place of an output's number: memory that a node needs only while it runs.
 SWAP_TO_HOST = "_swap_to_host"
+_UNFOLDERS = ("Conv2DBackpropFilter", "Conv2DBackpropInput")
+_WORKING_SET_BYTES = 30 << 20
 _STRING_BYTES = 24  # Without the text of a long one.
 
 RESIDENTS = op.PLACEHOLDERS | op.VARIABLES | {op.ARG, op.FEED, "Const"}
@@ -105,12 +108,6 @@ def depths(graph: Graph) -> dict[Node, int]:
     return depth
 
 
-def schedule(graph: Graph) -> list[Node]:
-    """An order like the executor's, which starts each node as soon as its inputs are there."""
-    depth = depths(graph)
-    return sorted(depth, key=depth.__getitem__)
-
-
 class Simulation:
     """Runs one node a step. Sizes that are not known count as nothing, and are listed in `unknown`."""
 
@@ -119,7 +116,10 @@ class Simulation:
         self._shapes = shapes
         self._device_of = device_of
         self._all_pinned = all(node.pinned for node in graph.nodes.values())
-        self.order = schedule(graph)
+        depth = depths(graph)
+        self.order = sorted(depth, key=depth.__getitem__)  # The executor starts a node once its inputs are there.
+        self._level_end = {depth[node]: step + 1 for step, node in enumerate(self.order)}
+        self._depth = depth
         self.step = {node: step for step, node in enumerate(self.order)}
         self.buffers: list[Buffer] = []
         self.buffer_of: dict[Value, Buffer] = {}
@@ -145,6 +145,10 @@ class Simulation:
             self.buffer_of[value] = buffer
         if node.attrs.functions:
             self.buffers.append(Buffer(node.name, SCRATCH, self._bytes_inside(node), step, step + 1, device))
+
+        elif node.op in _UNFOLDERS and "GPU" not in device and not build_port.IsMklEnabled():
+            end = self._level_end[self._depth[node]]  # A convolution's two gradients run side by side.
+            self.buffers.append(Buffer(node.name, SCRATCH, _patch_bytes(node), step, end, device))
 
     def _last_use(self, value: Value, device: str) -> float:
         if value.node.pinned and not (self._all_pinned and value.node.has_consumers):
@@ -195,6 +199,16 @@ class Simulation:
             needs.append(UNKNOWN if inside.unknown else inside.usage().working_bytes)
         results = 0 if node.op in op.WHILES else sum(max(bytes_of(value), 0) for value in node.outputs)
         return UNKNOWN if UNKNOWN in needs else max(max(needs) - results, 0)
+
+
+def _patch_bytes(node: Node) -> int:
+    """The plain CPU kernel of a convolution's gradient unfolds image patches until it has filled its working set."""
+    kernel, gradient = (node.output if "Filter" in node.op else node.inputs[1]).shape, node.inputs[2].shape
+    if not (is_static(kernel) and gradient and is_static(image := gradient[1:3])):
+        return 0
+    positions, patch, channels = math.prod(image), math.prod(kernel[:-1]), kernel[-1]
+    one_image = (positions * patch + (positions + patch) * channels) * node.output.dtype.size
+    return math.ceil(_WORKING_SET_BYTES / (one_image or 1)) * positions * patch * node.output.dtype.size
 
 
 def placer(target: Target) -> Callable[[Node], str]:

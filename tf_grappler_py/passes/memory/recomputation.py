@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tf_grappler_py.analysis.aliasing import seal_mutable_buffers
 from tf_grappler_py.analysis.memory import RESIDENTS
@@ -129,40 +129,55 @@ class _TrainingStep:
     def is_read_from_copy(self, value: Value) -> bool:
         return value not in self._kept
 
+    def triggers(self, dropped: list[Value]) -> dict[Node, Node]:
+        """The nodes to copy, in order, each with the last node before the first gradient that needs it."""
+        depth = self.timeline.depth.__getitem__
+        originals = {node: None for value in dropped for node in self.dropped[value]}
+        readers: dict[Node, list[Node]] = collections.defaultdict(list)
+        for value in dropped:
+            readers[value.node] += self.late_users(value)
+        found = {}
+        for node in sorted(originals, key=depth, reverse=True):
+            first = min(readers[node], key=depth, default=None)
+            if first and (trigger := self.timeline.trigger(first, self.turn)):
+                found[node] = trigger
+                for value in filter(self.is_read_from_copy, node.inputs):
+                    readers[value.node].append(first)
+        return dict(reversed(found.items()))
+
+    def stragglers(self, dropped: list[Value], triggers: Iterable[Node]) -> dict[Node, list[Node]]:
+        """For each trigger, the readers of earlier copies. One that lagged behind would keep its copy alive."""
+        depth = self.timeline.depth.__getitem__
+        readers = {user: None for value in dropped for user in self.late_users(value) if user.attrs.pure}
+        waiting = sorted(readers, key=depth, reverse=True)
+        found: dict[Node, list[Node]] = {trigger: [] for trigger in sorted(triggers, key=depth)}
+        for trigger, behind in found.items():
+            while waiting and depth(waiting[-1]) <= depth(trigger):
+                behind.append(waiting.pop())
+        return found
+
 
 @Step
 def recompute(step: _TrainingStep) -> bool:
     """Copies forward nodes next to the gradients that read them, so that their first results can be freed."""
-    graph, timeline = step.graph, step.timeline
-    depth = timeline.depth.__getitem__
-    dropped = [value for value in step.dropped if step.is_read_from_copy(value)]
-    originals = sorted({node: None for value in dropped for node in step.dropped[value]}, key=depth)
-    # Each copy waits until just before the first gradient node that needs it.
-    needed_by: dict[Node, Node] = {}
-    for value in dropped:
-        first = min(step.late_users(value), key=depth)
-        needed_by[value.node] = min(first, needed_by.get(value.node, first), key=depth)
-    wanted = set(originals)
-    for node in reversed(originals):
-        for value in node.inputs if node in needed_by else ():
-            if value.node in wanted and step.is_read_from_copy(value):
-                needed_by[value.node] = min(needed_by[node], needed_by.get(value.node, needed_by[node]), key=depth)
-    triggers = {node: timeline.trigger(user, step.turn) for node, user in needed_by.items()}
+    graph, dropped = step.graph, list(filter(step.is_read_from_copy, step.dropped))
+    triggers = step.triggers(dropped)
+    stragglers = step.stragglers(dropped, triggers.values())
     copies: dict[Value, Value] = {}
-    for node in filter(triggers.__contains__, originals):
+    for node, trigger in triggers.items():
         inputs = [copies.get(value, value) for value in node.inputs]
-        waits_already = any(value in copies and triggers[value.node] is triggers[node] for value in node.inputs)
-        controls = [*node.controls, *filter(None, [] if waits_already else [triggers[node]])]
+        waits_already = any(value in copies and triggers[value.node] is trigger for value in node.inputs)
+        controls = [*node.controls, *([] if waits_already else [trigger, *stragglers[trigger]])]
         copy = graph.add(f"Recomputed/{node.name}", node.attrs, inputs, controls, node.device)
         copies.update((old, new) for old, new in zip(node.outputs, copy.outputs) if step.is_read_from_copy(old))
-    for value in dropped:
+    for value in filter(copies.__contains__, dropped):
         for user in step.late_users(value):
             for index in value.uses[user]:
                 graph.set_input(user, index, copies[value])
-    for node in reversed(originals):
-        if node.is_unused and node in triggers:
+    for node in reversed(triggers):
+        if node.is_unused:
             graph.remove(node)
-    return bool(dropped)
+    return bool(copies)
 
 
 def _gradient_nodes(graph: Graph, context: Context) -> dict[Node, None]:
