@@ -56,8 +56,14 @@ def sum_as_ready(node: Node, terms: list[Value], graph: Graph, context: Context)
     if not has_kernel(attrs, context.target.device_type(node)):
         return False
     total = terms[0]
-    for term in terms[1:-1]:
+    # Left to itself, the executor may put off every addition. A term can wait only if all are run together.
+    runs_whole = graph.done is not None or (context.item is not None and len(context.item.fetches) == 1)
+    paces = runs_whole and not graph.has_frames and not node.controls
+    for index, term in enumerate(terms[1:-1], start=1):
         total = graph.add(f"{node.name}/partial", attrs, [total, term], node.controls, node.device).output
+        for later in terms[index + 2 : index + 3] if paces else ():
+            if later.node is not term.node and later.node.attrs.pure and later.node.inputs:
+                graph.add_control(later.node, total.node)
     graph.set_inputs(node, [total, terms[-1]])
     graph.set_attrs(node, attrs)
     return True
