@@ -196,5 +196,5 @@ def _called_graph(name: str, inputs: Sequence[tf.Tensor]) -> CalledGraph:
             shape = StaticShape(tuple(value.shape))
             graph.set_attrs(arg, make_attrs("VarHandleOp", dtype=value.dtype, shape=shape, shared_name=arg.name))
     graph.args, graph.results, graph.done = [], [], None
-    fetches = [*(f"{result.name}:0" for result in body.results), body.done.name]
+    fetches = [*(f"{result.name}:0" for result in body.results), function.body.done.name]
     return CalledGraph(to_graph_def(graph, library), fetches, feeds)

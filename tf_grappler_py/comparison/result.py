@@ -90,10 +90,12 @@ class Comparison(Displayed):
         return self._speedup(self.ours)
 
     def _speedup(self, contender: Contender) -> float | None:
-        return contender.timing and self.builtin.timing and self.builtin.timing.median / contender.timing.median
+        own, builtin = contender.timing, self.builtin.timing
+        return builtin.median / own.median if own and builtin else None
 
     def _is_noise(self, contender: Contender) -> bool | None:
-        return contender.timing and self.builtin.timing and contender.timing.is_noise(self.builtin.timing)
+        own, builtin = contender.timing, self.builtin.timing
+        return own.is_noise(builtin) if own and builtin else None
 
     def to_dict(self) -> dict[str, Any]:
         contenders = {
@@ -189,8 +191,8 @@ class Comparison(Displayed):
         return self._table(
             "",
             {
-                "Latency, median": lambda each: each.timing and format_seconds(each.timing.median),
-                "Spread (quartiles)": lambda each: each.timing and f"±{format_seconds(each.timing.spread / 2)}",
+                "Latency, median": lambda each: _shown(each.timing, lambda t: format_seconds(t.median)),
+                "Spread (quartiles)": lambda each: _shown(each.timing, lambda t: f"±{format_seconds(t.spread / 2)}"),
                 "Speed over built-in": speed,
                 "First call": lambda each: _shown(each.first_seconds, format_seconds),
                 "Time to optimize": lambda each: _shown(each.optimize_seconds, format_seconds),
@@ -234,7 +236,7 @@ def _severity(output: Difference | None) -> tuple[bool, float]:
 
 def _cell(output: Difference | None) -> str | None:
     if output is None or output.verdict is Verdict.UNCHECKED:
-        return output and "unchecked"
+        return "unchecked" if output else None
     figure = f"{output.relative:.1e}" if output.relative else ""
     if output.verdict is Verdict.DIFFERS:
         return f"DIFFERS {figure}".strip()

@@ -73,7 +73,8 @@ def with_original_names(report: Report) -> Report:
 
 def _private_functions(root: str) -> list[Any]:
     """Callees first. A seeded stream lives in a kernel, which all calls of a function of one name share."""
-    suffix, names, protos = f"_twin{next(_serials)}", {}, []
+    suffix, protos = f"_twin{next(_serials)}", []
+    names: dict[str, str] = {}
     for function in runtime_library().reachable([root]):
         is_own = any(_is_silenced(node) or _is_seeded(node) for node in function.proto.node_def)
         if is_own or function.name == root or not names.keys().isdisjoint(function.references()):

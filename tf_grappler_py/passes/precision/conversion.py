@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -59,7 +60,7 @@ class Conversion:
                     _narrow_argument(body, index, dtype)
 
         refs = iter([self._library.add(body, like=function) for body, function in zip(bodies, functions)])
-        changes: dict[str, object] = {"T" if node.op in WHILES else "Tin": tuple(dtypes)}
+        changes: dict[str, Any] = {"T" if node.op in WHILES else "Tin": tuple(dtypes)}
         for name in names:
             own = tuple(next(refs) for _ in function_refs(node.attrs[name]))
             changes[name] = own if name == "branches" else own[0]
