@@ -326,3 +326,9 @@ def test_the_result_does_not_depend_on_the_hash_seed(tmp_path):
         [sys.executable, "-c", script, source], env=environment, cwd=Path(__file__).parents[1]
     )
     assert there == optimize_graph_def(graph_def, {"out", "while"}).graph_def.SerializeToString(deterministic=True)
+
+
+def test_attributes_are_read_in_the_order_of_their_names():
+    """A proto's map has another order in each process, which would decide that of the library."""
+    graph, _ = tf_grappler_py.Item(graph_def_of(busy)).load()
+    assert all(list(node.attrs.stated) == sorted(node.attrs.stated) for node in graph)

@@ -72,6 +72,8 @@ def _fetches(draft):
     main = draft.main
     values = main.loose_ends() or [main.op("Identity", main.operand()).output]
     values += [value for value in main.pool if value.node.inputs and draft.chance(0.04)]
+    if draft.chance(0.2):  # The two zeros count as equal, until something divides by them.
+        values += [main.op("Reciprocal", value).output for value in values if value.dtype is tf.float32]
     for handle, first in draft.variables:
         if handle in main.latest:
             values.append(main.op("ReadVariableOp", handle, dtype=first.dtype, controls=[main.latest[handle]]).output)

@@ -73,20 +73,23 @@ def test_fetched_twins_keep_their_names_and_a_fed_one_is_no_twin():
     result.agrees(_X | {"d:0": [7, 8]})
 
 
-def test_reads_merge_only_where_nothing_is_written():
+def test_reads_merge_unless_a_write_comes_between():
     assert merged(lambda x: (lambda v: (read(v), read(v)))(handle("v")))[1]
 
-    def beside_a_write(reader):
+    def around_a_write(reader):
         def make(x):
             variable = handle("v")
-            tf.raw_ops.AssignVariableOp(resource=variable, value=x)
-            return reader(variable), reader(variable)
+            first = reader(variable)
+            with after(first):
+                write = tf.raw_ops.AssignVariableOp(resource=variable, value=x)
+            with after(write):
+                return first, reader(variable)
 
         return merged(make)[1]
 
-    assert not beside_a_write(read)
+    assert not around_a_write(read)
     by_name = function(lambda: read(handle("v")))
-    assert not beside_a_write(lambda variable: by_name())
+    assert not around_a_write(lambda variable: by_name())
 
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, function, kept_function])

@@ -91,7 +91,7 @@ class Decoder:
                 raise InvalidGraphError(f"constant {proto.name!r} has no value")
             dims = proto.attr["value"].tensor.tensor_shape.dim
             if dims and math.prod([d.size for d in dims]) > _SHARED_CONSTANT_SIZE:
-                stated = {name: decode_attr(value) for name, value in proto.attr.items()}
+                stated = {name: decode_attr(value) for name, value in sorted(proto.attr.items())}
                 is_plain = not (UnknownFieldSet(proto) or any(map(proto.HasField, _OTHER_FIELDS)))
                 return Attrs("Const", stated, b"" if is_plain else _without(proto, "attr", *_READ_FIELDS))
         rest = node_def_pb2.NodeDef()
@@ -101,7 +101,7 @@ class Decoder:
         wire = rest.SerializeToString(deterministic=True)
         attrs = self._shared.get(wire)
         if attrs is None:
-            op, stated = proto.op, {name: decode_attr(value) for name, value in proto.attr.items()}
+            op, stated = proto.op, {name: decode_attr(value) for name, value in sorted(proto.attr.items())}
             rest.op = ""
             rest.ClearField("attr")
             callee = None if op_info(op) else self._callee_info(op)

@@ -37,7 +37,7 @@ class Function:
         self._library = library
         self.name = name
         self.proto = proto  # None for a function that a pass made.
-        self.attrs: dict[str, Any] = {k: decode_attr(v) for k, v in proto.attr.items()} if proto else {}
+        self.attrs: dict[str, Any] = {k: decode_attr(v) for k, v in sorted(proto.attr.items())} if proto else {}
         self._decoded_at = -1
 
     @property
