@@ -58,8 +58,11 @@ class Training:
     def gradients(self, batch):
         with tf.GradientTape() as tape:
             loss = self.loss(*batch)
-        self.seen.assign_add(tf.cast(tf.shape(batch[0])[0], tf.float32))
+        self.count(batch)
         return loss, tape.gradient(loss, self.weights)
+
+    def count(self, batch):
+        self.seen.assign_add(tf.cast(tf.shape(batch[0])[0], tf.float32))
 
     def apply(self, gradients):
         self.optimizer.apply(gradients, self.weights)
@@ -120,6 +123,7 @@ def under_a_tape(training, decorate):
     def replica_step(batch):
         with tf.GradientTape() as tape:
             loss = step(*batch)
+        training.count(batch)
         training.apply(tape.gradient(loss, training.weights))
         return loss
 

@@ -21,3 +21,8 @@ def test_each_of_grapplers_arithmetic_stages_maps_to_rules_that_exist():
     for number, cell in stages:
         names = set(re.findall(r"`(\w+)`", cell))
         assert names and names <= known, number
+
+
+def test_the_table_of_passes_has_them_all():
+    cells = re.findall(r"^\|(.*?)\|", PAGE.with_name("passes.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", " ".join(cells))) == builtin_passes().keys()

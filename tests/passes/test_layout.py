@@ -68,7 +68,7 @@ def test_gradients_move_too(batch):
     before = trace(gradients, tf.TensorSpec([batch, 8, 6, 4]))
     after = optimized(before, devices=PASCAL)
     assert formats(after) == {"NCHW"}
-    assert batch is None or count_ops(after)["Transpose"] == 2
+    assert count_ops(after)["Transpose"] == 2
     assert_same(before, after, IMAGES, tolerance=1e-3)
 
 

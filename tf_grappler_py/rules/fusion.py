@@ -42,8 +42,8 @@ def fused(linear: Node, inputs: list[Value], steps: tuple[str, ...], b: Builder,
     op = FUSED.get(linear.op, linear.op)
     info = op_info(op)
     assert info is not None
-    own = ("data_format", "dilations", "explicit_paddings", "padding", "strides", "transpose_a", "transpose_b")
-    own += ("padding_list",)
+    window = ("data_format", "dilations", "explicit_paddings", "padding", "padding_list", "strides")
+    own = (*window, "transpose_a", "transpose_b")
     attrs = {name: linear.attrs[name] for name in own if name in linear.attrs and name in info.attr_types}
     attrs |= {"fused_ops": steps, "num_args": len(inputs) - 2} | changes
     if "TArgs" in info.attr_types:
