@@ -74,10 +74,10 @@ class Freezer:
     def strip(self, budget: int, report: Report) -> Frozen:
         """`budget` is how many bytes of weights the graph can take."""
         variables, checkpoint = self._saver.variables, self._checkpoint
-        chosen = self._within(budget, self._freezable(), report)
+        fitting = self._within(budget, self._freezable(), report)
         held = self._objects.held_keys() if self._objects else set()
         self._needed |= fan_in(node for node in variables if variables[node].key in held)
-        chosen = self._apart_from_initializers([node for node in chosen if variables[node].key not in held])
+        chosen = self._apart_from_initializers([node for node in fitting if variables[node].key not in held])
         live = [node for node in variables if node in self._needed and node not in chosen]
         values = {node: checkpoint.read(*variables[node]) for node in chosen}
         report.frozen += [node.attrs.get("shared_name") or node.name for node in chosen]

@@ -111,7 +111,7 @@ def _rewrite(
         outcomes.append(frozen)
     if None not in outcomes:
         result.keys = {key for frozen in outcomes if frozen for key in frozen.keys}
-    result.object_graph = outcomes[0] and outcomes[0].object_graph
+    result.object_graph = outcomes[0].object_graph if outcomes[0] else None
     report.frozen = list(dict.fromkeys(report.frozen))
     return result
 
