@@ -94,5 +94,5 @@ def test_random_graphs_notice_a_missing_guard_and_the_failure_shrinks(monkeypatc
         trial, verdict = next(_failures(trials))
         small, its_verdict = shrink(trial, verdict)
         assert its_verdict.kind == "wrong value" and "rules: times_zero" in describe(small, its_verdict)
-    assert len(small.graph_def.node) <= 8 < len(trial.graph_def.node)
+    assert len(small.graph_def.node) <= min(5, len(trial.graph_def.node) - 1)
     assert not judge(trial).kind

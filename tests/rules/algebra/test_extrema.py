@@ -12,12 +12,14 @@ def test_reduce_before_monotonic(check):
     negated = check(rule, lambda x: tf.reduce_max(-x, 0))
     negated.fires(f32[2, 8], leaves=["Min", "Neg"])
     negated.holds_back(i32[2, 8])
+    check(rule, lambda x: 1 / tf.reduce_min(tf.math.rint(x))).holds_back([0.3, -0.3])
+    check(rule, lambda x: tf.reduce_min(tf.math.rint(x), 1) + 1).fires(f32[4, 2], leaves=["AddV2", "Min", "Rint"])
     check(rule, lambda x: tf.reduce_max(tf.sqrt(x))).holds_back([-1.0, 4.0])
     check(rule, lambda x: tf.reduce_max(tf.sqrt(tf.abs(x)))).fires(f32[4], leaves=["Abs", "Max", "Sqrt"])
 
 
 def test_each_function_that_is_defined_everywhere_moves(check):
-    ops = [op for op, domain in extrema._MONOTONIC.items() if domain == extrema._ALL]
+    ops = [op for op, domain in extrema._MONOTONIC.items() if domain == extrema._ALL and op not in extrema._TIE_ZEROS]
 
     def each(x):
         names = ["features" if op in ("Elu", "Relu", "Relu6", "Selu", "Softplus") else "x" for op in ops]

@@ -7,7 +7,7 @@ import math
 from tf_grappler_py.analysis.ranges import bounds
 from tf_grappler_py.ir import Node, Value
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
-from tf_grappler_py.rules.algebra.operands import is_private, may_fuse_with_producer
+from tf_grappler_py.rules.algebra.operands import is_private, may_flip_zeros, may_fuse_with_producer
 
 _ALL = (-math.inf, math.inf)
 # With the inputs on which each is defined.
@@ -24,6 +24,8 @@ _INCREASING = _STRICTLY_INCREASING | dict.fromkeys([*_WITH_PLATEAUS, "Softplus",
 _INCREASING["Softsign"] = (-6e4, 6e4)  # It is NaN at infinity.
 _DECREASING = {"Acos": (-1, 1), "Erfc": _ALL, "Neg": _ALL, "Rsqrt": (1e-30, math.inf)}
 _MONOTONIC = _INCREASING | _DECREASING
+# Unequal inputs may give the two zeros, and which of those a reduction picks depends on their order.
+_TIE_ZEROS = ("Ceil", "Floor", "Relu", "Relu6", "Rint", "Sign")
 
 _OPPOSITE = {"Max": "Min", "ArgMax": "ArgMin", "SegmentMax": "SegmentMin", "UnsortedSegmentMax": "UnsortedSegmentMin"}
 _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
@@ -42,6 +44,8 @@ def reduce_before_monotonic(node: Node, b: Builder) -> Replacement:
         return None
     x, (low, high) = y.node.inputs[0], _MONOTONIC[y.op]
     if may_fuse_with_producer(y.node) or not _has_no_empty_window(node):
+        return None
+    if y.op in _TIE_ZEROS and not may_flip_zeros(node, b):
         return None
     known = bounds(x)
     skips_nothing = node.op in ("Max", "Min") or (known.is_finite and bounds(y).is_finite)
