@@ -110,7 +110,8 @@ def _differs(expected, actual, noisy=()):
         expected, actual, *noisy = (array.astype(wide) for array in (expected, actual, *noisy))
         size = np.where(np.isfinite(expected), np.abs(expected), 0)
         spread = np.max([_distance(expected, other) for other in noisy], axis=0) if noisy else 0
-        return np.asarray(_distance(expected, actual) > _UNITS * epsilon * size + _SPREADS * spread)
+        is_pole = np.isinf(actual) & (2 * spread > size) & (size > 0)  # Noise alone decides it, so a divisor may be 0.
+        return np.asarray((_distance(expected, actual) > _UNITS * epsilon * size + _SPREADS * spread) & ~is_pole)
 
 
 def _distance(a, b):

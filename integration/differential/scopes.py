@@ -10,6 +10,7 @@ from tests.rules import inputs
 from tf_grappler_py.analysis.evaluate import execute
 from tf_grappler_py.analysis.target import has_kernel
 from tf_grappler_py.ir import Graph, Library, StaticShape, Tensor, constant_attrs, make_attrs
+from tf_grappler_py.ir.families import BATCH_NORMS
 
 DTYPES = [tf.float32] * 8 + [tf.int32] * 3 + [tf.float64, tf.float16, tf.bfloat16, tf.complex64, tf.complex128]
 DTYPES += [tf.int8, tf.int16, tf.int64, tf.uint8, tf.uint16, tf.uint32, tf.uint64, tf.bool, tf.string]
@@ -135,7 +136,8 @@ class Scope:
         device = f"/device:CPU:{draft.random.randrange(2)}" if draft.is_spread and attrs.pure else ""
         node = self.graph.add(draft.name(attrs.op), attrs, operands, controls, device)
         self.nodes.append(node)
-        for value, result in zip(node.outputs, results):
+        # A batch norm's last outputs are scratch space, whose contents depend on the kernel.
+        for value, result in zip(node.outputs[: 3 if attrs.op in BATCH_NORMS else None], results):
             self.offer(value, result)
         return node
 

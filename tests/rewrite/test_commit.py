@@ -53,6 +53,13 @@ def test_a_replacement_without_a_kernel_is_refused():
     assert "Abs" in optimized(lambda: tf.abs(placeholder("x", dtype=tf.int32), "out"), ["out"], rules=[as_sine]).ops
 
 
+def test_a_kernel_that_refuses_a_type_it_is_registered_for_is_not_used():
+    def build():
+        tf.stack([tf.stack([placeholder("x", (3, 4), tf.uint16)] * 2, -2)] * 3, name="out")
+
+    assert not optimized(build, ["out:0"]).raises({"x:0": [[1, 2, 3, 4]] * 3})
+
+
 def test_rules_that_undo_each_other_are_named():
     @rule("Cos")
     def as_sine(node, b):

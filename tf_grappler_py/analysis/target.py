@@ -215,6 +215,8 @@ class _Kernel(NamedTuple):
 
 def has_kernel(attrs: Attrs, device_type: str) -> bool:
     """Whether the op accepts these attributes' types, and has a kernel for them on that kind of device."""
+    if attrs.op == "Tile" and attrs["T"] is tf.uint16:  # Its kernel is registered for every type, but refuses this.
+        return False
     known = attrs.kernels
     if device_type not in known:
         known[device_type] = attrs.is_direct_call or (
