@@ -48,7 +48,8 @@ def _is_small(node: Node) -> bool:
 def _needs_onednn(node: Node) -> bool:
     """TensorFlow hands no op to oneDNN in a function that it runs unlowered."""
     is_windowed = "strides" in node.attrs or node.attrs.get("data_format", "NHWC") != "NHWC"
-    return is_windowed or node.op[0] == "_" or node.op == "Einsum" or node.attrs.get("T") in (tf.bfloat16, tf.float16)
+    differs = node.op in ("Einsum", "Softmax")  # The plain Softmax treats infinity in another way.
+    return is_windowed or differs or node.op[0] == "_" or node.attrs.get("T") in (tf.bfloat16, tf.float16)
 
 
 def _keep_functional(node: Node, graph: Graph) -> None:
