@@ -59,3 +59,14 @@ def test_a_long_chain_does_not_exhaust_the_stack():
         return tf.abs(x)
 
     assert bounds_of_results(Program.trace(chain, [f32[2]]))[0].has_no_minus_sign
+
+
+def test_a_normalized_tensor_is_bounded():
+    def normalized(x, axis=-1):
+        return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), axis, keepdims=True) + 1e-12)
+
+    program = Program.trace(lambda x: [normalized(x), normalized(x, 0)], [f32[64, 4]])
+    claim, along_another_axis = bounds_of_results(program)
+    assert claim.magnitude < 4.1 and along_another_axis.magnitude == np.inf
+    with program.running() as run:
+        assert not any((np.abs(run(each)[0]) > claim.magnitude).any() for each in samples([f32[64, 4]], EXACT))

@@ -77,7 +77,8 @@ class Case:
             self._has_tried_near_misses = True
             for what, variant, arguments in _near_misses(program, rounds[0]):
                 result, fired = self._optimize(variant)
-                _compare(variant, result, arguments, self._numerics(fired), what)
+                # An AddN that stays may round in another way too, as it starts from whichever term it can overwrite.
+                _compare(variant, result, arguments, self._numerics({*fired, self.rule.name}), what)
         return optimized.graph_def
 
     def holds_back(self, *inputs):

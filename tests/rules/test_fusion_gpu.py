@@ -99,7 +99,7 @@ def test_a_side_input_joins_on_a_gpu():
 
 
 @pytest.mark.parametrize("has_side_input", [False, True])
-def test_fuse_batch_norm_activation_gradient(has_side_input, monkeypatch):
+def test_fuse_batch_norm_activation_gradient(check, has_side_input, monkeypatch):
     def gradient(x, side):
         y = tf.nn.relu(batch_norm(x, is_training=True) + side if has_side_input else batch_norm(x, is_training=True))
         return tf.add_n(tf.gradients(y, [x, side][: 1 + has_side_input], tf.sin(y) + side))
@@ -107,7 +107,7 @@ def test_fuse_batch_norm_activation_gradient(has_side_input, monkeypatch):
     inputs = normal(2, 3, 3, 4, dtype=np.float16), normal(2, 3, 3, 4, dtype=np.float16)[::-1]
     before = trace(gradient, *inputs)
     options = {"fast_math": True, **GPU}
-    assert not count_ops(optimized(before, **options))["_FusedBatchNormEx"]
+    check(fuse_batch_norm_activation_gradient, gradient, **options).holds_back(*inputs)
     monkeypatch.setenv("TF_USE_CUDNN_BATCHNORM_SPATIAL_PERSISTENT", "1")
     assert count_ops(optimized(before, disable=[fuse_batch_norm_activation_gradient.name], **options))["ReluGrad"]
     after = optimized(before, **options)

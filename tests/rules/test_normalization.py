@@ -10,6 +10,7 @@ from tf_grappler_py.rules.normalization import (
     fuse_batch_statistics,
     fuse_layer_norm,
     fuse_scale_and_shift,
+    shorten_layer_norm,
 )
 
 pytestmark = needs_onednn
@@ -36,8 +37,16 @@ SPELLINGS = pytest.mark.parametrize("norm", [as_keras_3, as_keras_2, by_hand])
 @SPELLINGS
 def test_fuse_layer_norm(check, norm):
     case = check(fuse_layer_norm, lambda x: norm(x, [-1]), **CPU)
-    case.fires(noise(2, 16, 64).numpy(), leaves=["_MklLayerNorm"])
+    case.fires(noise(2, 512, 64).numpy(), leaves=["_MklLayerNorm"])
     case.fires(f32[None, 4, 8, 64], leaves=["Reshape", "_MklLayerNorm", "Reshape"])
+    case.holds_back(noise(2, 16, 64).numpy())
+
+
+def test_shorten_layer_norm(check):
+    case = check(shorten_layer_norm, lambda x: as_keras_3(x, [-1]), **CPU)
+    case.fires(f32[2, 16, 64], leaves=["Mean", "Sub", "Square", "Mean", "AddV2", "Rsqrt", "Mul", "Mul", "AddV2"])
+    case.holds_back(f32[None, 32, 64])
+    check(shorten_layer_norm, lambda x: as_keras_3(x, [0]), **CPU).holds_back(f32[64, 64])
 
 
 @pytest.mark.parametrize(
@@ -50,7 +59,8 @@ def test_fuse_layer_norm(check, norm):
     ],
 )
 def test_fuse_layer_norm_holds_back(check, fn):
-    check(fuse_layer_norm, fn, **CPU).holds_back(noise(64, 64).numpy())
+    check(fuse_layer_norm, fn, **CPU).holds_back(f32[None, 64, 64].holding(noise(64, 64, 64).numpy()))
+    check(shorten_layer_norm, fn, **CPU).holds_back(noise(64, 64).numpy())
 
 
 @SPELLINGS

@@ -43,7 +43,12 @@ def test_einsum_as_matmul_holds_back(check, equation):
 
 def test_einsum_as_batched_product(check):
     def case(equation):
-        return check(einsum_as_batched_product, lambda a, b: tf.einsum(equation, a, b), portable=False)
+        return check(
+            einsum_as_batched_product,
+            lambda a, b: tf.einsum(equation, a, b),
+            portable=False,
+            disable=["transpose_by_einsum"],
+        )
 
     case("btnh,bsnh->bnts").fires(f32[2, 3, 2, 4], f32[2, 5, 2, 4], leaves=["Transpose", "Transpose", "BatchMatMulV2"])
     case("bnts,bsnh->btnh").fires(f32[2, 2, 3, 3], f32[2, 3, 2, 4])

@@ -87,6 +87,57 @@ def test_a_bad_index_and_an_assertion_still_raise(xla_wins):
             function(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("fn", "allows_negative"),
+    [
+        (lambda x, ids: tf.gather(x, ids), False),
+        (lambda x, ids: tf.math.unsorted_segment_sum(x, ids, 256), True),
+        (lambda x, ids: tf.nn.sparse_softmax_cross_entropy_with_logits(ids, x)[:, None] * x, False),
+    ],
+)
+def test_indices_are_checked_ahead_of_a_region(fn, allows_negative):
+    ids = tf.range(256)
+    call, outside = compiled(lambda x, ids: chain(fn(chain(x), ids)), X, ids)
+    assert outside.count("PartitionedCall") == 1
+    for good in (ids, ids - 1)[: 1 + allows_negative]:
+        assert_same(call(X, good), [chain(fn(chain(X), good))], 2e-4)
+    for bad in (ids + 1, ids - 1)[: 2 - allows_negative]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="not in"):
+            call(X, bad)
+
+
+def test_an_update_before_a_bad_index_still_happens():
+    count = tf.Variable(0.0)
+    call, _ = compiled(lambda x, ids: chain(tf.gather(chain(x) + count.assign_add(1), ids)), X, tf.range(256))
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        call(X, tf.range(256) + 1)
+    assert count == 1
+
+
+def test_variables_are_updated_inside_a_region_and_in_order():
+    def step(weight, x):
+        before = weight.read_value()
+        weight.assign_sub(chain(x * before))
+        weight.assign(weight * 0.5)
+        return before + weight
+
+    ours, theirs = tf.Variable(X), tf.Variable(X)
+    call, outside = compiled(lambda x: step(ours, x), X)
+    assert outside == ["StatefulPartitionedCall"]
+    for _ in range(2):
+        held, expected = ours.read_value(), theirs.read_value()
+        assert_same([*call(X), ours.value(), held], [step(theirs, X), theirs.value(), expected], 2e-4)
+    assert "AssignSubVariableOp" in compiled(step, ours, X)[1]  # An argument may be a captured variable too.
+
+
+def test_softmax_is_compiled_only_where_its_rows_are_summed():
+    x = tf.tensor_scatter_nd_update(X, [[0, 3], [1, 200]], [np.nan, np.inf])
+    for fn, is_compiled in ((lambda y: y @ X, True), (lambda y: X @ y, False), (lambda y: y * X, False)):
+        call, outside = compiled(lambda x, fn=fn: fn(tf.nn.softmax(x * 2)) + 1, x)
+        assert ("Softmax" not in outside) == is_compiled
+        assert_same(call(x), [fn(tf.nn.softmax(x * 2)) + 1], 2e-4)
+
+
 def test_a_wrong_candidate_is_rejected():
     @grappler.rule("Cos")
     def wrong(node, b):

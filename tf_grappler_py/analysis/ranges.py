@@ -17,6 +17,7 @@ from tf_grappler_py.ir.shape import size_of
 
 _MAX_DEPTH = 12
 _MAX_SCANNED = 1 << 16  # Elements of a constant. Larger ones are weights, and not worth reading.
+_MIN_EPSILON = 1e-30  # It outweighs the squares that underflow.
 _INF = math.inf
 
 
@@ -217,7 +218,23 @@ def _of_terms(node: Node, of: _Of) -> Bounds:
 
 @_transfer("Mul")
 def _of_product(node: Node, of: _Of) -> Bounds:
+    if count := _count_if_normalized(*node.inputs):
+        return Bounds(-2 * math.sqrt(count), 2 * math.sqrt(count))
     return _squared(of(0)) if node.inputs[0] is node.inputs[1] else _product(of(0), of(1))
+
+
+def _count_if_normalized(x: Value, factor: Value) -> int | None:
+    """How many elements are averaged, if `factor` is `rsqrt(mean(x ** 2, -1, keepdims=True) + epsilon)`."""
+    if factor.op != "Rsqrt" or x.dtype is not tf.float32 or (total := factor.node.inputs[0]).op != "AddV2":
+        return None
+    mean, epsilon = total.node.inputs
+    if mean.op != "Mean" or epsilon.const is None or not bounds(epsilon).low > _MIN_EPSILON or not x.shape:
+        return None
+    squares, axes = mean.node.inputs
+    if any(value.node.sealed for value in (factor, total, mean, squares)) or not mean.node.attrs["keep_dims"]:
+        return None
+    if squares.op == "Square" and squares.node.inputs[0] is x and axes.ints() in ((-1,), (len(x.shape) - 1,)):
+        return size_of(x.shape[-1:])
 
 
 @_transfer("Pow")

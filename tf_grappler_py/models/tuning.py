@@ -7,7 +7,7 @@ import functools
 import time
 from collections.abc import Callable
 
-from tf_grappler_py.analysis.compilable import LIGHT
+from tf_grappler_py.analysis.compilable import LIGHT, VARIABLE_OPS
 from tf_grappler_py.errors import CannotRunError, ResultsDifferError
 from tf_grappler_py.models.checking import Check
 from tf_grappler_py.models.rewriting import Rewritten
@@ -17,7 +17,7 @@ from tf_grappler_py.runtime.xla import EVERYTHING
 from tf_grappler_py.timing import take_turns
 
 _PLAIN = "without XLA"
-_COMPILED = {"XLA for light ops": LIGHT, "XLA for all that it can take": EVERYTHING}
+_COMPILED = {"XLA for light ops": LIGHT, "XLA for all that it can take": EVERYTHING - VARIABLE_OPS}
 _SECONDS_EACH = 0.5
 _MIN_GAIN = 1.05  # Needing XLA on the server has to be worth it.
 

@@ -18,7 +18,8 @@ from tf_grappler_py.rewrite import ROUNDING, Builder, HoldBack, Replacement, rul
 from tf_grappler_py.rules.weights import as_vector, per_channel_operand
 
 _MIN_SIZE = 1 << 11  # Elements. Below this, a kernel of oneDNN takes longer to start than the plain ops to run.
-_MIN_SCALED_SIZE = 1 << 16
+_MIN_SCALED_SIZE = _MIN_LAYER_SIZE = 1 << 16
+_OPS_OF_A_LAYER_NORM = 9
 _DEVIATIONS = ("Rsqrt", "Sqrt")
 
 
@@ -98,21 +99,48 @@ def _stand_in_for(nodes: set[Node], b: Builder) -> None:
     b.drop(*(value for node in nodes for value in node.inputs if value.node not in nodes))
 
 
+def _take_over(found: _Normalization, deviation: Node, b: Builder) -> int:
+    """Stand in for a normalization whose statistics nothing else reads, and return how many ops it has."""
+    inner = _ancestors([found.y], found.miniature, [found.x, found.gamma, found.beta])
+    if deviation not in inner or any(not inner.issuperset(each.consumers()) for each in inner - {found.y.node}):
+        raise HoldBack
+    _stand_in_for(inner, b)
+    return sum(each.op != "Const" for each in inner)
+
+
+def _is_small(x: Value) -> bool:
+    return is_static(x.shape) and least_size(x.shape) < _MIN_LAYER_SIZE
+
+
 @rule(*_DEVIATIONS, numerics=ROUNDING, stage="remap")
 def fuse_layer_norm(node: Node, b: Builder) -> Replacement:
     """A normalization over the last axis, whose statistics nothing else reads, is one kernel."""
     if not b.context.target.uses_onednn(node):
         return None
     x, axes, epsilon = _reduced_before(node)
-    if axes != (len(shape := x.shape or ()) - 1,):
+    if axes != (len(shape := x.shape or ()) - 1,) or _is_small(x):
         return None
-    found = _recognize(x, axes, epsilon)
-    inner = _ancestors([found.y], found.miniature, [x, found.gamma, found.beta])
-    if node not in inner or any(not inner.issuperset(each.consumers()) for each in inner - {found.y.node}):
-        return None
-    _stand_in_for(inner, b)
+    _take_over(found := _recognize(x, axes, epsilon), node, b)
     rows = x if len(shape) in (2, 3) else b.reshape(x, [product(shape[:-1]), shape[-1]])
     return {found.y: b.reshape(b.op("_MklLayerNorm", rows, *_parameters(found, b), epsilon=epsilon), shape, x)}
+
+
+@rule(*_DEVIATIONS, numerics=ROUNDING, stage="remap")
+def shorten_layer_norm(node: Node, b: Builder) -> Replacement:
+    """A layer norm that is too small for that kernel is written in the fewest ops."""
+    if b.context.target.portable or node.output.dtype is not tf.float32:
+        return None
+    x, axes, epsilon = _reduced_before(node)
+    if axes != ((x.rank or 0) - 1,) or not _is_small(x):
+        return None
+    found = _recognize(x, axes, epsilon)
+    if _take_over(found, node, b) <= _OPS_OF_A_LAYER_NORM:
+        return None
+    centred = b.op("Sub", x, b.op("Mean", x, -1, keep_dims=True))
+    variance = b.op("Mean", b.op("Square", centred), -1, keep_dims=True)
+    normal = b.op("Mul", centred, b.op("Rsqrt", b.op("AddV2", variance, epsilon)))
+    gamma, beta = _parameters(found, b)
+    return {found.y: b.op("AddV2", b.op("Mul", normal, gamma), beta)}
 
 
 @rule(*_DEVIATIONS, numerics=ROUNDING, stage="remap")
@@ -127,10 +155,7 @@ def fuse_instance_norm(node: Node, b: Builder) -> Replacement:
     shapes = [each.shape or (1,) for each in (found.gamma, found.beta) if each]
     if not all(product(shape) == shape[-1] == x.shape[-1] for shape in shapes):
         return None
-    inner = _ancestors([found.y], found.miniature, [x, found.gamma, found.beta])
-    if node not in inner or any(not inner.issuperset(each.consumers()) for each in inner - {found.y.node}):
-        return None
-    _stand_in_for(inner, b)
+    _take_over(found, node, b)
     return {found.y: b.op("_MklFusedInstanceNorm", x, *_parameters(found, b), epsilon=epsilon, reduction_axes=axes)}
 
 

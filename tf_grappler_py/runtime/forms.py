@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tf_grappler_py.analysis.compilable import LIGHT
+import tensorflow as tf
+
+from tf_grappler_py.analysis.compilable import LIGHT, VARIABLE_OPS
 from tf_grappler_py.options import Options
 from tf_grappler_py.report import Report
 from tf_grappler_py.runtime.build import Draft
@@ -17,10 +19,13 @@ _KERNEL_CHOICES = (
     "block_lstm",
     "block_lstm_cell",
     "block_gru_cell",
+    "merge_adjacent_gates",
+    "split_gates_at_once",
     "unroll_loop",
     "unroll_loop_partly",
     "compose_unary_ops",
     "fold_input_scale",
+    "optimizer_updates",
     "fusion_guard",
     "fusion_survey",
 )
@@ -40,7 +45,11 @@ class Form:
             options = options.changed(portable=True, rules=(*options.rules, depthwise_as_shifts))
         draft.optimize(options)
         if self.compiled and draft.body is not None:
-            draft.regions = compile_regions(draft.body, draft.shapes, self.compiled)
+            # An argument may be a variable that is captured too, and XLA would take them for two.
+            takes_variables = any(arg.output.dtype is tf.resource for arg in draft.body.args[: draft.explicit])
+            ops = self.compiled - VARIABLE_OPS if takes_variables else self.compiled
+            checks_indices = self.compiled is EVERYTHING and not draft.target.gpus  # On a GPU, no check raises.
+            draft.regions = compile_regions(draft.body, draft.shapes, ops, checks_indices)
         return draft
 
     def applies_to(self, built: Draft) -> bool:

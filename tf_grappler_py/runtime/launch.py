@@ -93,4 +93,5 @@ def _release_kernel(arity: tuple[int, int]) -> None:
 
 
 def _is_unregistered_wrapper(message: str) -> bool:
-    return message.startswith(("Failed to find function", "Function __wrapped__")) and "__wrapped__Stateful" in message
+    openings = ("Op type not registered", "Failed to find function", "Function __wrapped__")
+    return message.startswith(openings) and "__wrapped__StatefulPartitionedCall" in message

@@ -23,7 +23,8 @@ from tf_grappler_py.timing import take_turns
 
 _MARGIN = 0.6  # Of the tolerance. Other inputs may come out somewhat worse.
 _HOPELESS = 1.3  # Times the best so far, after a glance.
-_SECONDS_EACH = 0.25
+_SECONDS_OF_A_GLANCE = 0.05
+_SECONDS_EACH = 0.3
 _MIN_GAIN = 1.02
 
 NewDraft = Callable[[], Draft]
@@ -119,21 +120,27 @@ class Tuner:
                 record.outcome = f"rejected: {record.outcome}"
                 break
             call = functools.partial(_finish, launcher, bench.arguments(launcher))
-            record.seconds, record.outcome = take_turns({"": call}, 0.05)[""].lower_quartile, "slower"
+            record.outcome = "slower"
             entries = [*entries, _Entry(form, Choice(launcher, draft.report, form), call, record)]
+        _time(entries, _SECONDS_OF_A_GLANCE, 3)  # All again, as the machine's speed drifts.
         best = min((entry.record.seconds or 0 for entry in entries), default=0)
         return [entry for entry in entries if entry is entries[0] or (entry.record.seconds or 0) <= _HOPELESS * best]
 
     def _race(self, entries: list[_Entry]) -> _Entry:
-        timings = take_turns({entry.record.name: entry.call for entry in entries}, _SECONDS_EACH * len(entries), 5)
-        for entry in entries:
-            entry.record.seconds = timings[entry.record.name].lower_quartile
+        if len(entries) > 1:
+            _time(entries, _SECONDS_EACH, 9)
         # What takes compiling, or gives up precision, has to be faster by more than noise.
         handicap = {id(e): _MIN_GAIN ** (bool(e.form.compiled) + (e.form.precision != "float32")) for e in entries}
         entries = sorted(entries, key=lambda entry: (entry.record.seconds or 0) * handicap[id(entry)])
         entries[0].record.outcome = "kept"
         self._ranking = self._ranking or [entry.form for entry in entries]
         return entries[0]
+
+
+def _time(entries: list[_Entry], seconds_each: float, min_turns: int) -> None:
+    timings = take_turns({entry.record.name: entry.call for entry in entries}, seconds_each * len(entries), min_turns)
+    for entry in entries:
+        entry.record.seconds = timings[entry.record.name].lower_quartile
 
 
 def _build(form: Form, draft: Draft, options: Options) -> Draft:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from tf_grappler_py.analysis.compilable import HEAVY, LIGHT, LISTS, compilable_nodes
+from tf_grappler_py.analysis.compilable import HEAVY, LIGHT, LISTS, VARIABLE_OPS, compilable_nodes
 from tf_grappler_py.analysis.shapes import Inference
 from tf_grappler_py.analysis.shapes.networks import spatial_axes
 from tf_grappler_py.ir import Graph, Library, Node, StaticShape, Value, make_attrs
@@ -16,8 +16,9 @@ from tf_grappler_py.ir.families import RESHAPES
 from tf_grappler_py.ir.ops import WHILES
 from tf_grappler_py.ir.shape import is_static, least_size
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
+from tf_grappler_py.runtime.index_checks import check_indices_ahead
 
-EVERYTHING = LIGHT | HEAVY | LISTS | WHILES
+EVERYTHING = LIGHT | HEAVY | LISTS | WHILES | VARIABLE_OPS
 _MIN_OPS = 2
 _MIN_WORK = 1 << 17  # Elements written. A launch costs about as much as writing these does.
 _WORK_OF_AN_OP = 1 << 13
@@ -32,14 +33,19 @@ _REGROUPED = {
 }
 
 
-def compile_regions(graph: Graph, shapes: Inference, ops: frozenset[str]) -> int:
+def compile_regions(graph: Graph, shapes: Inference, ops: frozenset[str], checks_indices: bool = False) -> int:
     """Replace the largest regions of `ops` that XLA runs faithfully by compiled calls. Return how many."""
     if graph.has_frames:
         return 0
     nodes = compilable_nodes(graph, shapes, ops)
+    if checks_indices:
+        nodes.update(check_indices_ahead(graph, shapes.library))
+        shapes.run(graph)
+    written = {node.inputs[0] for node in nodes if node.op in VARIABLE_OPS and not node.outputs}
+    nodes -= {node for node in nodes if node.op in VARIABLE_OPS and node.inputs[0] not in written}
     while True:
         regions = _regions(graph, nodes)
-        stranded = {node for region in regions for node in _with_lists_across_the_border(region)}
+        stranded = {node for region in regions for node in _stranded(region)}
         if not stranded:
             break
         nodes -= stranded
@@ -61,7 +67,7 @@ def _regions(graph: Graph, nodes: Collection[Node]) -> list[dict[Node, None]]:
         ]
         level[node] = max(steps, default=0)
     for node in reversed(order):  # What only one later region needs is better made there.
-        users = [*node.consumers(), *node.followers]
+        users = [user for user in (*node.consumers(), *node.followers) if user is not graph.done]
         if node in nodes and users and all(user in nodes and user.device == node.device for user in users):
             level[node] = min(level[user] for user in users)
     regions: dict[tuple[int, str], dict[Node, None]] = defaultdict(dict)
@@ -71,19 +77,22 @@ def _regions(graph: Graph, nodes: Collection[Node]) -> list[dict[Node, None]]:
     return list(regions.values())
 
 
-def _with_lists_across_the_border(region: dict[Node, None]) -> list[Node]:
-    """XLA's tensor lists are not TensorFlow's."""
+def _stranded(region: dict[Node, None]) -> list[Node]:
+    """XLA's tensor lists are not TensorFlow's, and it would copy a variable to hand out its value."""
     return [
         node
         for node in region
         if any(value.dtype is tf.variant and value.node not in region for value in node.inputs)
-        or any(value.dtype in (tf.variant, tf.resource) and value.uses.keys() - region.keys() for value in node.outputs)
+        or any(
+            (value.dtype in (tf.variant, tf.resource) or node.op in VARIABLE_OPS) and value.uses.keys() - region.keys()
+            for value in node.outputs
+        )
     ]
 
 
 def _is_worth_a_launch(region: dict[Node, None]) -> bool:
     working = [node for node in region if node.op not in RESHAPES and node.op != "Identity"]
-    work = sum(_WORK_OF_AN_OP + least_size(node.output.shape) for node in working)
+    work = sum(_WORK_OF_AN_OP + least_size((node.outputs or node.inputs)[-1].shape) for node in working)
     return any(node.op in WHILES for node in region) or (len(working) >= _MIN_OPS and work >= _MIN_WORK)
 
 
@@ -106,7 +115,7 @@ def _outline(graph: Graph, region: dict[Node, None], library: Library) -> None:
     outputs = [value for node in region for value in node.outputs if value.uses.keys() - region.keys()]
     for value in outputs:
         body.add_result(bound[value])
-    body.add_done()
+    body.add_done([twin for twin in twins.values() if not twin.outputs])
     attrs = make_attrs(
         "StatefulPartitionedCall" if any(value.dtype is tf.resource for value in inputs) else "PartitionedCall",
         f=library.add(body, _XlaMustCompile=True, _noinline=True),
