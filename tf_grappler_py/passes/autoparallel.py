@@ -144,7 +144,7 @@ def _apply_mean(graph: Graph, update: Node, replicas: Sequence[dict[Node, Node]]
 
 
 def _place(graph: Graph, replicas: Sequence[dict[Node, Node]], context: Context) -> None:
-    """On the GPUs in turn, or else on the CPUs. What uses a resource, or is colocated with that, stays where it must."""
+    """On the GPUs in turn, or else on the CPUs. What uses a resource, or is colocated with that, stays put."""
     devices = context.target.gpus or [device for device in context.target.devices if device.type == "CPU"]
     groups = colocation_groups(graph)
     for index, replica in enumerate(replicas if len(devices) > 1 else ()):
