@@ -39,7 +39,8 @@ class Optimizer:
         self.plan = Plan.of(options)
         self.library = shapes.library
         self.report = report or Report()
-        self.report.summaries |= {each.name: each.summary for each in (*self.plan.passes, *self.plan.rules)}
+        self.report.summaries |= {each.name: each.summary for each in self.plan.passes}
+        self.report.summaries |= {each.name: each.summary for each in self.plan.rules}
         timeout = options.rewriter.meta_optimizer_timeout_ms
         deadline = time.monotonic() + timeout / 1000 if timeout > 0 else None
         self._context = Context(
