@@ -15,7 +15,8 @@ CPU, CPU_1, GPU = (f"/job:localhost/replica:0/task:0/device:{name}" for name in 
 PASCAL, VOLTA, AMPERE = ([CPU, Device(GPU, compute_capability=(major, 0))] for major in (6, 7, 8))
 
 needs_gpu = pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
-needs_onednn = pytest.mark.skipif(not Target((), False).onednn, reason="only oneDNN runs NCHW on a CPU")
+needs_onednn = pytest.mark.skipif(not Target((), False).onednn, reason="needs oneDNN")
+needs_plain_kernels = pytest.mark.skipif(Target((), False).onednn, reason="needs oneDNN off")
 
 
 def normal(*shape, dtype=np.float32):

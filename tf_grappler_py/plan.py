@@ -35,6 +35,7 @@ ORDER = (
     "optimizer_updates",
     "remap",
     "fusion_guard",
+    "batch_splitting",
     "pin_to_host",
     "lowering",
     "memory",

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import tf_grappler_py as grappler
+from tests.devices import needs_onednn
 
 v1 = tf.compat.v1
 
@@ -49,7 +50,7 @@ def run_stock(graph_def):
     "function",
     [
         lambda x: tf.nn.relu(normalized(convolution(x))),
-        lambda x: tf.nn.relu6(normalized(depthwise(x))),
+        pytest.param(lambda x: tf.nn.relu6(normalized(depthwise(x))), marks=needs_onednn),
         lambda x: tf.nn.relu(normalized(product(x))),
         lambda x: tf.nn.relu(normalized(convolution(x)) + tf.cos(x)),
         lambda x: tf.nn.gelu(normalized(product(x))),

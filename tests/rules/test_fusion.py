@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.devices import needs_onednn, needs_plain_kernels
 from tests.rules.harness import f32, f64
 from tests.runtime.support import noise
 from tf_grappler_py.rules.fusion import fuse_activation, fuse_bias, fuse_residual
-from tf_grappler_py.tf_internals import build_port
 
-needs_onednn = pytest.mark.skipif(not build_port.IsMklEnabled(), reason="needs oneDNN")
 CPU = {"portable": False, "devices": ["/job:localhost/replica:0/task:0/device:CPU:0"]}
 IMAGES, ROWS = f32[1, 32, 32, 2], f32[1024, 2]
 
@@ -84,8 +83,8 @@ def test_fuse_activation(check, linear, activation):
 @pytest.mark.parametrize(
     "activation",
     [
-        tf.nn.relu,
-        tf.nn.relu6,
+        pytest.param(tf.nn.relu, marks=needs_onednn),
+        pytest.param(tf.nn.relu6, marks=needs_onednn),
         lambda x: tf.nn.leaky_relu(x, 0.0),
         lambda x: x * tf.sigmoid(1.702 * x),
         lambda x: x * tf.nn.relu6(x + 3.0) * 0.16667,
@@ -107,3 +106,10 @@ def test_fuse_activation_takes_exact_gelu_only_of_what_is_bounded(check, gelu):
 def test_fuse_activation_takes_rectifiers_under_fast_math(check):
     case = check(fuse_activation, lambda x: tf.nn.relu(conv(x)), fast_math=True, **CPU)
     case.fires(f32[1, 4, 4, 2], leaves=["_FusedConv2D"])
+
+
+@needs_plain_kernels
+@pytest.mark.parametrize("rectifier", [tf.nn.relu, tf.nn.relu6])
+def test_plain_kernels_take_rectifiers_and_keep_nan(check, rectifier):
+    check(fuse_activation, lambda x: rectifier(conv(x)), **CPU).fires(f32[1, 4, 4, 2], leaves=["_FusedConv2D"])
+    check(fuse_activation, lambda x: rectifier(dense(x)), **CPU).fires(f32[None, 2], leaves=["_FusedMatMul"])

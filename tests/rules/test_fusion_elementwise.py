@@ -1,9 +1,16 @@
 import pytest
 import tensorflow as tf
 
-from tests.devices import needs_onednn
+from tests.devices import needs_onednn, needs_plain_kernels
 from tests.rules.harness import bf16, f32, f64, i8, i32, i64, u32
-from tf_grappler_py.rules.fusion_elementwise import fuse_mish, hash_integers_directly, maximum_as_leaky_relu
+from tests.rules.test_fusion import CPU
+from tests.runtime.support import noise
+from tf_grappler_py.rules.fusion_elementwise import (
+    fuse_mish,
+    hash_integers_directly,
+    maximum_as_leaky_relu,
+    move_gelu_factors_out,
+)
 
 
 def hashed(x, **style):
@@ -38,3 +45,15 @@ def test_fuse_mish(check):
     case.fires(f32[128, 128], leaves=["_MklFusedMish"])
     case.holds_back(f32[8])
     check(fuse_mish, lambda x, y: x * tf.tanh(tf.nn.softplus(y)), portable=False).holds_back(*[f32[128, 128]] * 2)
+
+
+@needs_plain_kernels
+def test_plain_kernels_move_gelu_factors_out(check):
+    def layer(x):
+        return tf.nn.bias_add(x @ noise(2, 16), noise(16))
+
+    case = check(move_gelu_factors_out, lambda x: tf.nn.gelu(layer(x)) @ noise(16, 3), **CPU)
+    case.fires(f32[3, 2], leaves=["MatMul", "BiasAdd", "Erfc", "Mul", "MatMul"])
+    check(move_gelu_factors_out, lambda x: tf.nn.gelu(layer(x), approximate=True), **CPU).holds_back(f32[3, 2])
+    check(move_gelu_factors_out, lambda x: tf.nn.gelu(layer(x)) + layer(x), **CPU).holds_back(f32[3, 2])
+    check(move_gelu_factors_out, tf.nn.gelu, **CPU).holds_back(f32[3, 2])

@@ -1,9 +1,15 @@
 import tensorflow as tf
 
+from tests.devices import needs_onednn, needs_plain_kernels
 from tests.rules.harness import f32, i32, string
-from tests.rules.test_fusion import CPU, needs_onednn
+from tests.rules.test_fusion import CPU
 from tests.runtime.support import noise
-from tf_grappler_py.rules.kernels import pointwise_as_matmul, stride_by_gather, transpose_by_einsum
+from tf_grappler_py.rules.kernels import (
+    pointwise_as_matmul,
+    stride_by_gather,
+    transpose_by_einsum,
+    transpose_constant_weights,
+)
 
 
 @needs_onednn
@@ -36,3 +42,15 @@ def test_pointwise_as_matmul(check):
     case().holds_back(f32[1, 8, 8, 16])
     case().holds_back(f32[None, 2, 3, 16])
     case(channels=8).holds_back(f32[1, 2, 2, 16])  # In groups.
+
+
+@needs_plain_kernels
+def test_plain_kernels_transpose_constant_weights(check):
+    def product(x, weights=None):
+        return tf.matmul(x, noise(5, 3) if weights is None else weights, transpose_b=True)
+
+    case = check(transpose_constant_weights, product, **CPU)
+    case.fires(f32[None, 3], leaves=["MatMul"])
+    case.holds_back(f32[2, 3], f32[5, 3])
+    check(transpose_constant_weights, lambda x: product(x) + product(tf.sin(x)), **CPU).holds_back(f32[2, 3])
+    check(transpose_constant_weights, product).holds_back(f32[2, 3])

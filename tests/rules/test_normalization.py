@@ -2,8 +2,9 @@ import keras
 import pytest
 import tensorflow as tf
 
+from tests.devices import needs_onednn, needs_plain_kernels
 from tests.rules.harness import f32
-from tests.rules.test_fusion import CPU, needs_onednn
+from tests.rules.test_fusion import CPU
 from tests.runtime.support import noise
 from tf_grappler_py.rules.normalization import (
     fuse_batch_norm_gradient,
@@ -13,7 +14,6 @@ from tf_grappler_py.rules.normalization import (
     shorten_layer_norm,
 )
 
-pytestmark = needs_onednn
 GAMMA, BETA = noise(64), noise(64, seed=1)
 
 
@@ -34,6 +34,7 @@ def by_hand(x, axes, gamma=GAMMA, beta=BETA, divisor=1.0):
 SPELLINGS = pytest.mark.parametrize("norm", [as_keras_3, as_keras_2, by_hand])
 
 
+@needs_onednn
 @SPELLINGS
 def test_fuse_layer_norm(check, norm):
     case = check(fuse_layer_norm, lambda x: norm(x, [-1]), **CPU)
@@ -45,8 +46,12 @@ def test_fuse_layer_norm(check, norm):
 def test_shorten_layer_norm(check):
     case = check(shorten_layer_norm, lambda x: as_keras_3(x, [-1]), **CPU)
     case.fires(f32[2, 16, 64], leaves=["Mean", "Sub", "Square", "Mean", "AddV2", "Rsqrt", "Mul", "Mul", "AddV2"])
-    case.holds_back(f32[None, 32, 64])
     check(shorten_layer_norm, lambda x: as_keras_3(x, [0]), **CPU).holds_back(f32[64, 64])
+
+
+@needs_plain_kernels
+def test_plain_kernels_shorten_any_layer_norm(check):
+    check(shorten_layer_norm, lambda x: as_keras_3(x, [-1]), **CPU).fires(f32[None, 32, 64])
 
 
 @pytest.mark.parametrize(
@@ -111,6 +116,7 @@ def test_fuse_batch_norm_gradient_holds_back_when_the_statistics_are_stopped(che
     check(fuse_batch_norm_gradient, gradients_of(norm), **CPU).holds_back(*ARGUMENTS)
 
 
+@needs_onednn
 def test_fuse_scale_and_shift(check):
     case = check(fuse_scale_and_shift, lambda x, scale, shift: x * scale + shift, **CPU)
     case.fires(f32[1, 32, 32, 64], GAMMA.numpy(), BETA.numpy(), leaves=["FusedBatchNormV3"])

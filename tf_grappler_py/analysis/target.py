@@ -141,8 +141,16 @@ class Target:
             return requested
         return "GPU" if node.attrs.info is None or has_kernel(node.attrs, "GPU") else "CPU"
 
+    def uses_local_cpu(self, node: Node) -> bool:
+        """Whether the node runs on this build's CPU kernels."""
+        return not self.portable and self.device_type(node) == "CPU"
+
     def uses_onednn(self, node: Node) -> bool:
-        return self.onednn and not self.portable and self.device_type(node) == "CPU"
+        return self.onednn and self.uses_local_cpu(node)
+
+    def uses_plain_kernels(self, node: Node) -> bool:
+        """Whether the node surely runs on a CPU without oneDNN, as it does by default on one without VNNI."""
+        return not self.onednn and self.uses_local_cpu(node)
 
     def onednn_computes(self, dtype: tf.DType) -> bool:
         """Whether oneDNN takes this type on the CPU. Where it does not, TensorFlow falls back on its plain kernels."""

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_grappler_py.analysis.activations import Activation, activation_ending_at
+from tf_grappler_py.analysis.evaluate import execute
 from tf_grappler_py.analysis.ranges import bounds
 from tf_grappler_py.analysis.shapes.networks import channel_axis
-from tf_grappler_py.ir import Node, Value
+from tf_grappler_py.ir import Node, Tensor, Value, make_attrs
 from tf_grappler_py.ir.families import ADDS
 from tf_grappler_py.ir.ops import op_info
 from tf_grappler_py.ir.shape import is_static, least_size
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
 from tf_grappler_py.rules.weights import as_vector, channels_of, per_channel_operand, zero_padding
+from tf_grappler_py.tf_internals import build_port
 
 FUSED = {
     "Conv2D": "_FusedConv2D",
@@ -22,7 +26,7 @@ FUSED = {
     "DepthwiseConv2dNative": "_FusedDepthwiseConv2dNative",
     "MatMul": "_FusedMatMul",
 }
-_RECTIFIERS = {"Relu", "Relu6"}  # The fused ones turn NaN into zero.
+_RECTIFIERS = {"Relu", "Relu6"}  # Fused by oneDNN, they turn NaN into zero.
 _WITHOUT_ONEDNN = _RECTIFIERS | {"Elu", "LeakyRelu"}
 _ACTIVATIONS = {
     ("_FusedConv2D", "BiasAdd"): _WITHOUT_ONEDNN | {"_MklSwish", "_FusedHardSwish"},
@@ -54,7 +58,7 @@ def fused(linear: Node, inputs: list[Value], steps: tuple[str, ...], b: Builder,
 
 def _has_fused_kernel(linear: Node, b: Builder) -> bool:
     target, (x, weights) = b.context.target, linear.inputs
-    if target.portable or target.device_type(linear) != "CPU" or x.shape is None or weights.shape is None:
+    if not target.uses_local_cpu(linear) or x.shape is None or weights.shape is None:
         return False
     if x.dtype is not tf.float32 and not (x.dtype is tf.bfloat16 and target.onednn):
         return False
@@ -100,6 +104,16 @@ def fuse_residual(node: Node, b: Builder) -> Replacement:
             return fused(x.node, [*x.node.inputs, residual], ("BiasAdd", "Add"), b)
 
 
+@functools.cache
+def _fused_kernel_keeps_nan(rectifier: str) -> bool:
+    """Eigen's does on x86, but does not promise to, so this build's is tried in its vector and its scalar loop."""
+    if build_port.IsMklEnabled():
+        return False
+    attrs = make_attrs("_FusedMatMul", T=tf.float32, num_args=1, fused_ops=("BiasAdd", rectifier))
+    operands = [Tensor.from_array(np.full(shape, np.nan), tf.float32).eager for shape in ((1, 1), (1, 67), (67,))]
+    return bool(np.isnan(execute(attrs, operands)[0]).all())
+
+
 def _activation(node: Node) -> Activation | None:
     if node.op not in ("Mul", "RealDiv"):
         return Activation(node.op, node.inputs[0], [node])
@@ -110,14 +124,14 @@ def _activation(node: Node) -> Activation | None:
 def fuse_activation(node: Node, b: Builder) -> Replacement:
     """An activation joins a fused kernel that gives the same values. Swish, in any spelling, has one of its own."""
     target = b.context.target
-    if target.portable or target.device_type(node) != "CPU" or not (activation := _activation(node)):
+    if not target.uses_local_cpu(node) or not (activation := _activation(node)):
         return None
     name, x, nodes = activation
     linear = x.node
     steps = linear.attrs.get("fused_ops", ())
     can_join = name in _ACTIVATIONS.get((linear.op, *steps), ()) and (target.onednn or name in _WITHOUT_ONEDNN)
     if can_join and not linear.pinned and all(user in nodes for user in x.uses):
-        if name in _RECTIFIERS and not b.fast_math and bounds(x).may_be_nan:
+        if name in _RECTIFIERS and not b.fast_math and not _fused_kernel_keeps_nan(name) and bounds(x).may_be_nan:
             return None
         if name == "GeluExact" and not b.fast_math and not bounds(x).magnitude < _MAX_GELU_INPUT:
             return None

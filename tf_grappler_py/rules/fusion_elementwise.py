@@ -1,14 +1,18 @@
-"""Short runs of element-wise ops for which TensorFlow has one kernel."""
+"""Short runs of element-wise ops for which TensorFlow has one kernel, or a cheaper spelling."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 import tensorflow as tf
 
+from tf_grappler_py.analysis.activations import activation_ending_at
 from tf_grappler_py.analysis.probing import number_in
 from tf_grappler_py.ir import Node
 from tf_grappler_py.ir.shape import fits_into, least_size
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
+from tf_grappler_py.rules.weights import LINEAR
 
 _HASHED_INTEGERS = (tf.int8, tf.int16, tf.int32, tf.int64)  # The kernel is registered for more, and refuses them.
 _MIN_MISH_SIZE = 1 << 14  # Elements. Below this, oneDNN's kernel takes longer to start than the plain ops to run.
@@ -46,3 +50,17 @@ def fuse_mish(node: Node, b: Builder) -> Replacement:
             fits = x.dtype is tf.float32 and 0 < (x.rank or 0) <= 5 and least_size(x.shape) >= _MIN_MISH_SIZE
             if fits and soft.is_private and soft.node.inputs[0] is x and b.context.target.uses_onednn(node):
                 return b.op("_MklFusedMish", x)
+
+
+@rule("Mul", numerics=ROUNDING)
+def move_gelu_factors_out(node: Node, b: Builder) -> Replacement:
+    """GELU without a fused kernel is `u * erfc(u)` between two factors, which constant weights then take."""
+    if node.output.dtype is not tf.float32 or not b.context.target.uses_plain_kernels(node):
+        return None
+    if not (found := activation_ending_at(node)) or found.name != "GeluExact":
+        return None
+    product = found.x.node.inputs[0] if found.x.op == "BiasAdd" else found.x
+    if product.op not in LINEAR or product.node.inputs[1].const is None or found.x.uses.keys() - found.nodes:
+        return None
+    u = b.op("Mul", found.x, -math.sqrt(0.5))
+    return b.op("Mul", b.op("Mul", u, b.op("Erfc", u)), -math.sqrt(0.5))

@@ -41,7 +41,7 @@ def transpose_by_einsum(node: Node, b: Builder) -> Replacement:
 def stride_by_gather(node: Node, b: Builder) -> Replacement:
     """A slice with steps copies element by element, and a gather copies whole rows."""
     x, target = node.inputs[0], b.context.target
-    if target.portable or target.device_type(node) != "CPU" or not x.shape or not is_static(x.shape):
+    if not target.uses_local_cpu(node) or not x.shape or not is_static(x.shape):
         return None
     if (size_of(node.output.shape) or 0) < _MIN_GATHERED_SIZE or x.shape[-1] < _MIN_ROW or may_raise(node):
         return None
@@ -67,3 +67,12 @@ def pointwise_as_matmul(node: Node, b: Builder) -> Replacement:
     if 0 < positions * _MIN_CHANNELS_PER_POSITION <= channels and x.dtype.is_floating:
         product = b.op("MatMul", b.reshape(x, [positions, channels]), b.reshape(weights, weights.shape[2:]))
         return b.reshape(product, node.output.shape or ())
+
+
+@rule("MatMul", numerics=ROUNDING, stage="remap")
+def transpose_constant_weights(node: Node, b: Builder) -> Replacement:
+    """Without oneDNN, a product reads its weights twice as fast if they need no transposing."""
+    x, weights = node.inputs
+    is_own = node.attrs["transpose_b"] and weights.const is not None and weights.is_private
+    if is_own and weights.rank == 2 and weights.dtype.is_floating and b.context.target.uses_plain_kernels(node):
+        return b.like(node, x, b.transpose(weights, [1, 0]), transpose_b=False)

@@ -1,4 +1,4 @@
-"""Normalizations that are written out in arithmetic become oneDNN's kernels."""
+"""Normalizations that are written out in arithmetic become single kernels."""
 
 from __future__ import annotations
 
@@ -127,11 +127,11 @@ def fuse_layer_norm(node: Node, b: Builder) -> Replacement:
 
 @rule(*_DEVIATIONS, numerics=ROUNDING, stage="remap")
 def shorten_layer_norm(node: Node, b: Builder) -> Replacement:
-    """A layer norm that is too small for that kernel is written in the fewest ops."""
+    """A layer norm that is too small for that kernel, or cannot have it, is written in the fewest ops."""
     if b.context.target.portable or node.output.dtype is not tf.float32:
         return None
     x, axes, epsilon = _reduced_before(node)
-    if axes != ((x.rank or 0) - 1,) or not _is_small(x):
+    if axes != ((x.rank or 0) - 1,) or not (_is_small(x) or b.context.target.uses_plain_kernels(node)):
         return None
     found = _recognize(x, axes, epsilon)
     if _take_over(found, node, b) <= _OPS_OF_A_LAYER_NORM:
@@ -167,7 +167,7 @@ def _as_images(x: Value, b: Builder) -> Value:
 @rule(*_DEVIATIONS, numerics=ROUNDING, stage="remap")
 def fuse_batch_statistics(node: Node, b: Builder) -> Replacement:
     """A batch norm in training is one kernel, which also gives its mean and variance."""
-    if not b.context.target.uses_onednn(node) or node.output.dtype is not tf.float32:
+    if not b.context.target.uses_local_cpu(node) or node.output.dtype is not tf.float32:
         return None
     x, axes, epsilon = _reduced_before(node)
     if axes != tuple(range(len(shape := x.shape or ()) - 1)) or not is_static(shape):
@@ -189,7 +189,11 @@ def fuse_batch_statistics(node: Node, b: Builder) -> Replacement:
 @rule("FusedBatchNormV3", numerics=ROUNDING, stage="remap")
 def fuse_batch_norm_gradient(node: Node, b: Builder) -> Replacement:
     """The gradient of a batch norm that was written out is one kernel too."""
-    if not node.attrs["is_training"] or node.attrs["data_format"] != "NHWC" or not b.context.target.uses_onednn(node):
+    if (
+        not node.attrs["is_training"]
+        or node.attrs["data_format"] != "NHWC"
+        or not b.context.target.uses_local_cpu(node)
+    ):
         return None
     images = node.inputs[0]
     x = images.node.inputs[0] if images.op == "Reshape" and images.is_private else images

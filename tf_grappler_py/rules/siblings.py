@@ -17,6 +17,7 @@ _MIN_TOWERS = 3
 _MAX_SIBLINGS = 64
 # Elements of one product's result. Beyond this, starting a kernel costs less than copying the result apart.
 _MAX_MERGED_SIZE = 1 << 14
+_MAX_PLAIN_TOWER_SIZE = 1 << 10  # Without oneDNN, a batched product has a slower inner loop than a single one.
 
 
 def _kind_of_product(node: Node) -> Hashable:
@@ -65,6 +66,8 @@ def batch_towers(node: Node, b: Builder) -> Replacement:
     if len(towers) < _MIN_TOWERS or not shape or len(shape) != 2 or b.context.target.portable:
         return None
     if not _are_alike(towers) or least_size(shape) > _MAX_MERGED_SIZE or not _reach_products(towers):
+        return None
+    if b.context.target.uses_plain_kernels(node) and least_size(shape) > _MAX_PLAIN_TOWER_SIZE:
         return None
     axis = node.attrs["axis"] % 3 if node.op == "Pack" else (node.inputs[-1].ints() or [None])[0]
     if axis is None or node.output.shape is None:

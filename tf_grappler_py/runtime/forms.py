@@ -29,7 +29,7 @@ _KERNEL_CHOICES = (
     "fusion_guard",
     "fusion_survey",
 )
-_MERGES = ("batch_towers", "merge_sibling_products", "fuse_layer_norm", "fold_input_scale")
+_MERGES = ("batch_towers", "merge_sibling_products", "fuse_layer_norm", "fold_input_scale", "batch_splitting")
 
 
 @dataclass(frozen=True)

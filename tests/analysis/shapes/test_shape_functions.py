@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tests.analysis.shapes.oracle import check, infer
+from tests.devices import needs_onednn
 from tf_grappler_py.analysis.shapes import inference
 from tf_grappler_py.ir.shape import is_static
 
@@ -221,6 +222,7 @@ def test_an_unknown_size_may_broadcast(batch):
     assert both.shape[0] not in (x.shape[0], y.shape[0])
 
 
+@needs_onednn
 def test_dilated_depthwise_convolutions_are_not_guessed():
     def convolve(x):
         kernel, ones = tf.ones((3, 3, 4, 1)), [1] * 4

@@ -101,7 +101,7 @@ def compose_unary_ops(node: Node, b: Builder) -> Replacement:
     if not (inner.op in _COMPOSABLE or inner.op == _COMPOSITION) or not inner.is_private:
         return None
     target = b.context.target
-    if target.portable or target.device_type(node) != "CPU" or inner.dtype not in (tf.float32, tf.float64):
+    if not target.uses_local_cpu(node) or inner.dtype not in (tf.float32, tf.float64):
         return None
     if _has_a_better_kernel(inner, b) or _has_a_better_kernel(node.output, b):
         return None

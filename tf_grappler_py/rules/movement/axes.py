@@ -21,7 +21,7 @@ def input_picks(node: Node, picks: Picks) -> list[Picks | None] | None:
     if node.op in RESHAPES:
         found = _through_reshape(dims(node.inputs[0]), dims(node.output), picks)
         return None if found is None else [found, *[None] * (len(node.inputs) - 1)]
-    maps = _axis_maps(node)
+    maps = axis_maps(node)
     if any(pick is not None and not any(axis in each for each in maps) for axis, pick in enumerate(picks)):
         return None
     wanted = [tuple([None if axis is None else picks[axis] for axis in each]) for each in maps]
@@ -36,7 +36,7 @@ def is_pointwise(node: Node) -> bool:
     return (node.inputs[1].shape or ())[:2] == (1, 1)
 
 
-def _axis_maps(node: Node) -> list[AxisMap]:
+def axis_maps(node: Node) -> list[AxisMap]:
     op, result = node.op, dims(node.output)
     axes: AxisMap = list(range(len(result)))
     if op in ELEMENTWISE:
