@@ -9,7 +9,7 @@ import numpy as np
 from tf_grappler_py.analysis.failures import may_raise
 from tf_grappler_py.analysis.shapes.registry import dims
 from tf_grappler_py.ir import Dims, Node, Value
-from tf_grappler_py.ir.families import ELEMENTWISE, REDUCTIONS
+from tf_grappler_py.ir.families import ELEMENTWISE, REDUCTIONS, UNARY
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
 from tf_grappler_py.rules.movement.idle import PADS
 from tf_grappler_py.rules.movement.joining import axis_of_join
@@ -116,6 +116,9 @@ def cancel_transposes(node: Node, b: Builder) -> Replacement:
     x, order = node.inputs[0], permutation_of(node)
     if not order or not x.is_private or may_raise(node):
         return None
+    user = next(iter(node.output.uses)) if node.output.is_private else None
+    if user and user.op in UNARY and user.output.dtype == x.dtype and not user.pinned and user.device == node.device:
+        return None  # It sinks first, and is looked at where it comes to rest.
     region = Region(x, order, _operand_orders)
     undone = [value for value, _ in region.border if _is_undone(value, order)]
     others = [value for value, _ in region.border if value not in undone and value.const is None]
