@@ -40,6 +40,7 @@ class Optimizer:
         self.library = shapes.library
         self.report = report or Report()
         self.report.summaries |= {each.name: each.summary for each in self.plan.passes}
+        self.report.summaries |= {step.name: step.summary for each in self.plan.passes for step in each.steps}
         self.report.summaries |= {each.name: each.summary for each in self.plan.rules}
         timeout = options.rewriter.meta_optimizer_timeout_ms
         deadline = time.monotonic() + timeout / 1000 if timeout > 0 else None

@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -211,3 +213,10 @@ def test_bad_options_fail_at_once():
         grappler.optimize(foldable, frezee=True)
     with pytest.raises(grappler.OptionError, match="function or a model"):
         grappler.optimize(3)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_it_can_be_copied_before_its_first_call(duplicate):
+    function = duplicate(grappler.optimize(foldable, disable=["remap"]))
+    assert_same(function(noise(3)), foldable(noise(3)))
+    assert function.report.rules["fold_constants"] and "remap" in function.options.disable

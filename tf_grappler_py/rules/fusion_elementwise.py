@@ -12,8 +12,9 @@ from tf_grappler_py.analysis.probing import number_in
 from tf_grappler_py.ir import Node
 from tf_grappler_py.ir.shape import fits_into, least_size
 from tf_grappler_py.rewrite import ROUNDING, Builder, Replacement, rule
-from tf_grappler_py.rules.weights import LINEAR
+from tf_grappler_py.rules.weights import LINEAR, leaves_its_range
 
+_GELU_FACTOR = -math.sqrt(0.5)
 _HASHED_INTEGERS = (tf.int8, tf.int16, tf.int32, tf.int64)  # The kernel is registered for more, and refuses them.
 _MIN_MISH_SIZE = 1 << 14  # Elements. Below this, oneDNN's kernel takes longer to start than the plain ops to run.
 
@@ -59,8 +60,16 @@ def move_gelu_factors_out(node: Node, b: Builder) -> Replacement:
         return None
     if not (found := activation_ending_at(node)) or found.name != "GeluExact":
         return None
-    product = found.x.node.inputs[0] if found.x.op == "BiasAdd" else found.x
-    if product.op not in LINEAR or product.node.inputs[1].const is None or found.x.uses.keys() - found.nodes:
+    biased = found.x.node if found.x.op == "BiasAdd" else None
+    product = biased.inputs[0] if biased else found.x
+    if product.op not in LINEAR or found.x.uses.keys() - found.nodes or found.x.node.pinned or product.node.sealed:
         return None
-    u = b.op("Mul", found.x, -math.sqrt(0.5))
-    return b.op("Mul", b.op("Mul", u, b.op("Erfc", u)), -math.sqrt(0.5))
+    if biased and (not product.is_private or biased.inputs[1].const is None):
+        return None
+    x, weights, *others = product.node.inputs
+    if weights.const is None or leaves_its_range(weights, scaled := b.op("Mul", weights, _GELU_FACTOR)):
+        return None
+    u = b.like(product.node, x, scaled, *others)
+    if biased:
+        u = b.like(biased, u, b.op("Mul", biased.inputs[1], _GELU_FACTOR))
+    return b.op("Mul", b.op("Mul", u, b.op("Erfc", u)), _GELU_FACTOR)

@@ -72,6 +72,18 @@ class OptimizedFunction(_Optimized, polymorphic_function.Function):
         self._function_cache = _TraceCache(self._family)
         self._shortcuts = Shortcuts(self._family, converts_arrays=self.input_signature is None)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Like a tf.function, it can be pickled and deeply copied until its first call."""
+        state = super().__getstate__()
+        if self._variable_creation_config is None:
+            state |= {"_family": self.options, "_function_cache": None, "_shortcuts": None}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._function_cache is None:
+            self._configure(state["_family"])
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._run_functions_eagerly:
             self._family.report = Report(notes=["Nothing was optimized: run_functions_eagerly is on."])

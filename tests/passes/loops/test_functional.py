@@ -6,6 +6,7 @@ import tf_grappler_py as grappler
 from tests.passes.loops.support import WHILES, check, repeat
 from tests.rules.programs import Program
 from tests.runtime.support import assert_same, noise
+from tests.v1_graphs import handle, optimized, placeholder, read
 
 n = tf.constant
 X, W = noise(2, 3), noise(3, 3) / 2
@@ -249,3 +250,13 @@ def test_an_unlowered_body_is_not_optimized_for_onednn():
 
     lowered(lambda x, trips: repeat(trips, lambda _, h: tf.sin(h), x), portable=False, rules=[spy])
     assert seen and not any(seen)
+
+
+def test_a_variable_that_may_be_uninitialized_is_not_read_at_zero_trips():
+    def build():
+        weights, trips = handle("weights"), placeholder("trips", (), tf.int32)
+        tf.identity(repeat(trips, lambda _, total: total + tf.sin(read(weights)), tf.ones(2)), "out")
+
+    result = optimized(build, ["out:0"], ["trips:0"])
+    assert not result.raises({"trips:0": 0})
+    assert result.raises({"trips:0": 1})

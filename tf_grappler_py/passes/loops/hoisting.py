@@ -57,7 +57,9 @@ def _moved_out(loop: Loop, node: Node, outside: dict[Value, Value]) -> list[Valu
     outputs = loop.outside.add(node.attrs, inputs)
     twin = outputs[0].node
     twin.device = node.device or twin.device
-    return outputs if twin.op == "Const" or (loop.surely_runs and not loop.effects) or not may_raise(twin) else None
+    # A variable that the graph itself makes may not be initialized yet.
+    is_risky = may_raise(twin) or (twin.op in READS and inputs[0].op == "VarHandleOp")
+    return outputs if twin.op == "Const" or (loop.surely_runs and not loop.effects) or not is_risky else None
 
 
 @Step
