@@ -75,3 +75,12 @@ def test_flatten_summed_product(check):
     summed(0).fires(f32[2, 3, 4], f32[2, 3, 5], leaves=["Reshape", "Reshape", "MatMul"])
     summed(0).holds_back(f32[1, 3, 4], f32[2, 3, 5])
     summed(1).holds_back(f32[2, 3, 4], f32[2, 3, 5])
+
+
+@pytest.mark.parametrize("invert", [tf.math.reciprocal, lambda y: 3 / -y, lambda y: tf.atan2(y, -1.0), lambda y: y**-3])
+def test_a_product_keeps_its_kernel_where_the_sign_of_a_zero_shows(check, invert):
+    def outer(x, y):
+        return tf.einsum("a,b->ab", x, y)
+
+    check(einsum_as_matmul, lambda x, y: invert(outer(x, y))).holds_back(f32[3], f32[2])
+    check(einsum_as_matmul, lambda x, y: invert(outer(x, y) + 0.5)).fires(f32[3], f32[2])

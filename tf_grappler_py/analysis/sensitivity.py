@@ -11,6 +11,7 @@ from tf_grappler_py.ir import families as family
 _MAX_VISITED = 24
 _MOVES = family.IDENTITIES | family.RESHAPES | {"ConcatV2", "Pack", "Slice", "StridedSlice", "Tile", "Transpose"}
 _DIVIDE_BY_SECOND = family.DIVISIONS | {"DivNoNan", "Xdivy"}
+_INVERT = frozenset({"Atan2", "Inv", "Pow", "Reciprocal", "Rsqrt"})
 
 _STEPS = (family.COMPARISONS | family.DIVISIONS | {"Bucketize", "Ceil", "Floor", "Rint", "Round", "Sign"}) - {"RealDiv"}
 _HAVE_EDGES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Inv", "Log", "Log1p", "Pow", "Reciprocal", "Rsqrt", "Sqrt"})
@@ -19,8 +20,8 @@ _PASS_ERRORS_ON = family.ELEMENTWISE | _MOVES | {"AddN", "BiasAdd", "ClipByValue
 
 _BLIND_TO_ZERO_SIGN = family.COMPARISONS | {"Abs", "Cos", "Cosh", "Exp", "IsFinite", "IsInf", "IsNan", "LogSoftmax"}
 _BLIND_TO_ZERO_SIGN |= {"Log", "Shape", "Sigmoid", "Size", "Softmax", "Softplus", "Square", "SquaredDifference"}
-_PASS_ZERO_SIGN_ON = _MOVES | family.ADDS | family.CONVOLUTIONS | family.BATCH_MATMULS | family.POOLS
-_PASS_ZERO_SIGN_ON |= {"AddN", "BiasAdd", "Cast", "Erf", "MatMul", "Max", "Maximum", "Mean", "Min", "Minimum", "Mul"}
+_PASS_ZERO_SIGN_ON = _MOVES | family.ADDS | family.PRODUCTS | family.POOLS
+_PASS_ZERO_SIGN_ON |= {"AddN", "BiasAdd", "Cast", "Erf", "Max", "Maximum", "Mean", "Min", "Minimum", "Mul"}
 _PASS_ZERO_SIGN_ON |= {"Neg", "RealDiv", "Relu", "Relu6", "Sin", "Sqrt", "Sub", "Sum", "Tanh"}
 
 
@@ -50,11 +51,27 @@ def ignores_sign_of_zero(value: Value) -> bool:
             return True
         if user.op not in _PASS_ZERO_SIGN_ON or _divides_by(user, read):
             return False
-        if user.op in family.ADDS or user.op == "BiasAdd":  # A sum is -0 only if both terms are.
-            return any(x.const is not None and not bounds(x).may_be_negative_zero for x in user.inputs) or None
-        return None
+        return _is_never_negative_zero(user) or None
 
     return _walk(value, judge, when_out_of_sight=False)
+
+
+def is_soon_a_divisor(value: Value) -> bool:
+    """Whether the sign of a zero in `value` would closely after decide that of an infinity, or an angle."""
+
+    def judge(user: Node, read: Value) -> bool | None:
+        may_invert = user.op in _INVERT and not (user.op == "Pow" and _is_whole_and_positive(user.inputs[1]))
+        if may_invert or _divides_by(user, read):
+            return False
+        return user.op not in _PASS_ZERO_SIGN_ON or _is_never_negative_zero(user) or None
+
+    return not _walk(value, judge, when_out_of_sight=True)
+
+
+def _is_never_negative_zero(node: Node) -> bool:
+    """A sum is -0 only if both terms are."""
+    is_sum = node.op in family.ADDS or node.op == "BiasAdd"
+    return is_sum and any(x.const is not None and not bounds(x).may_be_negative_zero for x in node.inputs)
 
 
 def _walk(start: Value, judge: Callable[[Node, Value], bool | None], when_out_of_sight: bool) -> bool:

@@ -39,6 +39,7 @@ RESHAPES = named("Reshape ExpandDims Squeeze")
 REDUCTIONS = named("All Any EuclideanNorm Max Mean Min Prod Sum")
 BATCH_MATMULS = named("BatchMatMul BatchMatMulV2 BatchMatMulV3")
 CONVOLUTIONS = named("Conv2D Conv3D DepthwiseConv2dNative")
+PRODUCTS = BATCH_MATMULS | CONVOLUTIONS | named("Conv2DBackpropFilter Conv2DBackpropInput Einsum MatMul")
 POOLS = named("AvgPool MaxPool AvgPool3D MaxPool3D")
 BATCH_NORMS = named("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 # The result may share its first input's buffer.

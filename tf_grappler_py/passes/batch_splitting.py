@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from tf_grappler_py.analysis.failures import may_raise
+from tf_grappler_py.analysis.sensitivity import is_soon_a_divisor
 from tf_grappler_py.ir import Graph, Node, Tensor, Value, make_attrs
 from tf_grappler_py.ir.families import BATCH_MATMULS, BATCH_NORMS, CONVOLUTIONS, POOLS, RESHAPES
 from tf_grappler_py.ir.shape import is_static, size_of
@@ -66,6 +67,8 @@ def _batch_inputs(node: Node) -> list[int]:
     if not node.outputs or any(value.uses for value in node.outputs[1:]) or not _has_halves(node.output):
         return []
     if not all(is_static(value.shape) for value in node.inputs):
+        return []
+    if node.op in _PRODUCTS and is_soon_a_divisor(node.output):
         return []
     if node.op in _BY_SAMPLE:
         mixes = node.attrs.get("is_training") or node.attrs.get("transpose_a") or node.attrs.get("ksize", (1,))[0] > 1

@@ -1,13 +1,14 @@
-"""The one step that applies a proposal or refuses it. All safety that is not about values lives here."""
+"""The one step that applies a proposal or refuses it. The safety that all rules need lives here."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
 from tf_grappler_py.analysis.failures import may_raise
+from tf_grappler_py.analysis.sensitivity import is_soon_a_divisor
 from tf_grappler_py.analysis.verify import verify_node
 from tf_grappler_py.ir import Node, Value, make_attrs
-from tf_grappler_py.ir.families import GRADIENT_BARRIERS
+from tf_grappler_py.ir.families import GRADIENT_BARRIERS, PRODUCTS
 from tf_grappler_py.ir.ops import ARG, FEED, PLACEHOLDERS, READS
 from tf_grappler_py.ir.shape import contradict, refine
 from tf_grappler_py.ir.traversal import depends_on
@@ -72,6 +73,7 @@ class _Proposal:
             and self._find_bypassed()
             and self.b.context.target.keeps_work_in_place(self.bypassed, self.new)
             and self._keeps_errors()
+            and self._keeps_signs_of_zero()
             and self._can_join_siblings()
         )
 
@@ -151,6 +153,12 @@ class _Proposal:
         if any(node not in self.old for node in risky):
             return False
         return not risky or any(map(may_raise, self.new))
+
+    def _keeps_signs_of_zero(self) -> bool:
+        """Whether a sum of products comes out as -0 or as 0 depends on its kernel, and on the operands' layout."""
+        if self.b.fast_math or not any(node.op in PRODUCTS for node in self.bypassed):
+            return True
+        return all(new.const is not None or not is_soon_a_divisor(old) for old, new in self.mapping.items())
 
     def _can_join_siblings(self) -> bool:
         """Nodes that are replaced together must run together, and none may come after another."""
