@@ -9,7 +9,7 @@ from tests.devices import needs_gpu, normal
 from tests.shared import needs_shared, shared_module
 from tf_grappler_py import optimize
 from tf_grappler_py.options import RewriterConfig
-from tf_grappler_py.runtime.launch import builtin_grappler_off
+from tf_grappler_py.runtime.builtin_off import builtin_grappler_off
 
 needs_gpu_kernels = pytest.mark.skipif(not tf.test.is_built_with_gpu_support(), reason="needs a build for GPUs")
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tests.rules.programs import as_written
 from tf_grappler_py import Item, optimize_graph_def
 from tf_grappler_py.ir.library import Library
 from tf_grappler_py.ir.traversal import fan_in
@@ -42,7 +43,7 @@ def run(graph_def, fetches, feeds=None, first=()):
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
     with tf.Graph().as_default():
-        tf.import_graph_def(graph_def, name="")
+        tf.import_graph_def(as_written(graph_def), name="")
         with v1.Session(config=config) as session:
             try:
                 session.run(list(first))

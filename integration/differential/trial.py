@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.framework import c_api_util
 
+from tests.rules.programs import as_written
 from tf_grappler_py import Item, optimize_graph_def
 from tf_grappler_py.options import RewriterConfig
 
@@ -56,7 +57,7 @@ class Trial:
     def running(self, graph_def, patience_ms=0):
         """It goes straight to the C API, as the Python around that would take most of the tester's time."""
         graph = tf.Graph()
-        found = _import(graph, graph_def, [*self.fetches, *self.feeds, *self.init_ops])
+        found = _import(graph, as_written(graph_def), [*self.fetches, *self.feeds, *self.init_ops])
 
         def run(fetches, feeds):
             tensors, targets = ([found[name] for name in fetches if (":" in name) == side] for side in (True, False))
@@ -71,7 +72,7 @@ class Trial:
                 return error
             return [np.asarray(value, object if type(value) is bytes else None) for value in values]
 
-        config = _as_written(self.graph_def)
+        config = _session_config(self.graph_def)
         config.operation_timeout_in_ms = patience_ms
         with contextlib.closing(tf.compat.v1.Session(graph=graph, config=config)) as session:
             yield run
@@ -95,7 +96,7 @@ def _import(graph, graph_def, names):
     return found | dict(zip(dict.fromkeys(operations), c_api.TF_ImportGraphDefResultsReturnOperations(held.results)))
 
 
-def _as_written(graph_def):
+def _session_config(graph_def):
     config = tf.compat.v1.ConfigProto(
         allow_soft_placement=True,
         device_count={"CPU": 2 if any(node.device for node in graph_def.node) else 1, "GPU": 0},

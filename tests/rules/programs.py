@@ -1,15 +1,25 @@
 """A traced function as a GraphDef, and how to run it with built-in Grappler off."""
 
 import contextlib
+import copy
 import dataclasses
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf_grappler_py.runtime.builtin_off import switch_off_in_graph_def
+
 _AS_WRITTEN = tf.compat.v1.ConfigProto()
 _AS_WRITTEN.graph_options.rewrite_options.disable_meta_optimizer = True
 _AS_WRITTEN.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+
+
+def as_written(graph_def):
+    """A copy whose calls run no built-in Grappler of their own."""
+    graph_def = copy.deepcopy(graph_def)
+    switch_off_in_graph_def(graph_def)
+    return graph_def
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +67,7 @@ class Program:
     def running(self, gradients=False):
         """Yields a function from arguments to the results and final variables, or to the error that it raised."""
         with tf.Graph().as_default() as graph:
-            tf.import_graph_def(self.graph_def, name="")
+            tf.import_graph_def(as_written(self.graph_def), name="")
             feeds, fetches = ([graph.get_tensor_by_name(name) for name in part] for part in (self.feeds, self.fetches))
             if gradients:
                 fetches = _gradients(fetches, feeds)

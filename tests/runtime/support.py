@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tf_grappler_py.runtime.launch import builtin_grappler_off
+from tf_grappler_py.runtime.builtin_off import builtin_grappler_off
 
 
 def noise(*shape, seed=0):

@@ -77,15 +77,16 @@ class FunctionSubject(Subject):
                 )
         return found
 
-    def _twin(self, compiled: bool | None) -> tuple[Twin, tuple[Any, Any], dict[int, Any]]:
+    def _twin(self, entrant: Entrant) -> tuple[Twin, tuple[Any, Any], dict[int, Any]]:
         copies = {key: scratch_variable(each.value, each.name, each.trainable) for key, each in self._variables.items()}
         arguments = tf.nest.map_structure(
             lambda each: copies.get(id(each.handle), each) if isinstance(each, tf.Variable) else each, self._arguments
         )
-        return Twin.of(self._traced, copies, compiled), arguments, copies
+        compiled = None if entrant is Entrant.OURS else entrant is Entrant.XLA
+        return Twin.of(self._traced, copies, compiled, unoptimized=entrant is Entrant.NONE), arguments, copies
 
     def runner(self, entrant: Entrant, options: Options) -> Runner:
-        twin, (args, kwargs), copies = self._twin(None if entrant is Entrant.OURS else entrant is Entrant.XLA)
+        twin, (args, kwargs), copies = self._twin(entrant)
         inputs = _flat_inputs(twin, args, kwargs)
 
         def variables() -> dict[str, Any]:
@@ -113,7 +114,7 @@ class FunctionSubject(Subject):
         return {name for name, value in values.items() if value in random}
 
     def traced_back(self, outputs: Sequence[str], name: str, calls: int) -> tuple[Value, Probe]:
-        twin, arguments, _ = self._twin(compiled=False)
+        twin, arguments, _ = self._twin(Entrant.NONE)
         inputs, draft = _flat_inputs(twin, *arguments), Draft(twin)
         draft.optimize(Options.parse({"config": INLINING}))
         body = draft.body

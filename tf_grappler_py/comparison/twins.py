@@ -11,8 +11,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_grappler_py.errors import CannotRunError
+from tf_grappler_py.ir.ops import CALLS
 from tf_grappler_py.models.running import acts_outside
 from tf_grappler_py.report import Report
+from tf_grappler_py.runtime.builtin_off import switch_off_in_node_defs
 from tf_grappler_py.runtime.functions import detached_copy
 from tf_grappler_py.runtime.program import runtime_library
 from tf_grappler_py.runtime.scratch import new_variable
@@ -32,12 +34,14 @@ class Twin(ConcreteFunction):
     """It runs a renamed copy of the trace's function, on other variables."""
 
     @classmethod
-    def of(cls, traced: Any, variables: Mapping[int, Any], compiled: bool | None = None) -> Twin:
+    def of(
+        cls, traced: Any, variables: Mapping[int, Any], compiled: bool | None = None, unoptimized: bool = False
+    ) -> Twin:
         """`variables` stand in for those that it captures, by the identity of their handles."""
         twin = detached_copy(traced)
         twin.__class__ = cls
         function_type = traced._inference_function.function_type
-        *callees, root = _private_functions(traced.name.decode())
+        *callees, root = _private_functions(traced.name.decode(), unoptimized)
         if compiled is not None:
             root.attr[_COMPILE].b = compiled
         twin._callees = [atomic_function.from_function_def(proto, None) for proto in callees]
@@ -71,12 +75,15 @@ def with_original_names(report: Report) -> Report:
     return dataclasses.replace(report, passes=passes, rewrites=rewrites)
 
 
-def _private_functions(root: str) -> list[Any]:
+def _private_functions(root: str, unoptimized: bool) -> list[Any]:
     """Callees first. A seeded stream lives in a kernel, which all calls of a function of one name share."""
     suffix, protos = f"_twin{next(_serials)}", []
     names: dict[str, str] = {}
     for function in runtime_library().reachable([root]):
-        is_own = any(_is_silenced(node) or _is_seeded(node) for node in function.proto.node_def)
+        is_own = any(
+            _is_silenced(node) or _is_seeded(node) or (unoptimized and node.op in CALLS)
+            for node in function.proto.node_def
+        )
         if is_own or function.name == root or not names.keys().isdisjoint(function.references()):
             proto = function_pb2.FunctionDef()
             proto.CopyFrom(function.proto)
@@ -85,6 +92,8 @@ def _private_functions(root: str) -> list[Any]:
                 _relink(node, names)
                 if _is_silenced(node):
                     _silence(node)
+            if unoptimized:
+                switch_off_in_node_defs(proto.node_def)
             protos.append(proto)
     return protos
 

@@ -16,6 +16,7 @@ from tf_grappler_py.models.inputs import Arrays, candidate_inputs
 from tf_grappler_py.models.references import asset_files, init_ops
 from tf_grappler_py.models.signatures import Signature, decode, needed_nodes
 from tf_grappler_py.models.sources import Kind, Source, first_line
+from tf_grappler_py.runtime.builtin_off import switch_off_in_graph_def
 from tf_grappler_py.tf_internals import config_pb2, meta_graph_lib, meta_graph_pb2, op_def_registry
 
 TIME_LIMIT = 60.0  # Seconds for one call.
@@ -51,7 +52,8 @@ class LoadedModel:
         self._time_limit = time_limit
         self._allowed: set[tuple[str, ...]] = set()
         self.graph, self.library = decode(meta_graph)
-        self.session = tf.compat.v1.Session(graph=tf.Graph(), config=config or session_config(False))
+        self._config = config or session_config(False)
+        self.session = tf.compat.v1.Session(graph=tf.Graph(), config=self._config)
         try:
             self._load(source)
         except BaseException:
@@ -61,6 +63,8 @@ class LoadedModel:
     def _load(self, source: Source) -> None:
         own = meta_graph_pb2.MetaGraphDef()
         own.CopyFrom(self._meta_graph)  # The importer writes default attributes into its argument.
+        if self._config.graph_options.rewrite_options.disable_meta_optimizer:
+            switch_off_in_graph_def(own.graph_def)
         try:
             with self.session.graph.as_default():
                 meta_graph_lib.import_scoped_meta_graph(own)

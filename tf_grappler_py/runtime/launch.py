@@ -2,38 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import weakref
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
+from tf_grappler_py.runtime.builtin_off import without_grappler
 from tf_grappler_py.runtime.program import Program
-from tf_grappler_py.tf_internals import config_pb2, eager_context, eager_core, pywrap_tfe
-
-
-@functools.lru_cache(maxsize=8)
-def _without_grappler(config: bytes) -> bytes:
-    """A call's config replaces the context's, soft placement included, so it starts as a copy of that."""
-    proto = config_pb2.ConfigProto.FromString(config)
-    proto.graph_options.rewrite_options.disable_meta_optimizer = True
-    return proto.SerializeToString(deterministic=True)
-
-
-@contextlib.contextmanager
-def builtin_grappler_off() -> Iterator[None]:
-    """For the functions that this thread calls eagerly."""
-    context = eager_context.context()
-    before = context.function_call_options
-    config = config_pb2.ConfigProto.FromString(_without_grappler(before.config_proto_serialized))
-    context.function_call_options = eager_context.FunctionCallOptions(before.executor_type, config)
-    try:
-        yield
-    finally:
-        context.function_call_options = before
+from tf_grappler_py.tf_internals import eager_context, eager_core, pywrap_tfe
 
 
 class Launcher:
@@ -51,7 +28,7 @@ class Launcher:
         self._op = "StatefulPartitionedCall" if inline else program.name
         self._attrs: tuple[Any, ...] = (
             *("executor_type", executor or options.executor_type or ""),
-            *("config_proto", _without_grappler(options.config_proto_serialized)),
+            *("config_proto", without_grappler(options.config_proto_serialized)),
         )
         if inline:
             self._attrs += ("Tin", program.input_types, "Tout", program.output_types, "f", program.name, "config", "")

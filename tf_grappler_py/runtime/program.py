@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_grappler_py.analysis.target import Target
 from tf_grappler_py.ir import Function, Graph, Library, Node, StaticShape, Value
 from tf_grappler_py.ir.shape import least_size
+from tf_grappler_py.runtime.builtin_off import switch_off_in_calls
 from tf_grappler_py.tf_internals import atomic_function, eager_context
 
 _MIN_HOISTED_BYTES = 64 << 10
@@ -38,6 +39,7 @@ class Program:
         self.constants = _hoist_constants(body, target)
         self.input_types = [arg.output.dtype.as_datatype_enum for arg in body.args]
         self.output_types = [result.attrs["T"].as_datatype_enum for result in body.results]
+        switch_off_in_calls(body, library)
         root = library.add(body, like=like).name
         functions = library.export([root])
         self.name = functions.names[root]

@@ -17,9 +17,10 @@ from tf_grappler_py.analysis.target import Target, is_gpu_set_aside
 from tf_grappler_py.options import Options
 from tf_grappler_py.report import Report
 from tf_grappler_py.runtime.build import Draft
+from tf_grappler_py.runtime.builtin_off import builtin_grappler_off
 from tf_grappler_py.runtime.forms import Choice
 from tf_grappler_py.runtime.importing import import_program, wrap_call
-from tf_grappler_py.runtime.launch import Launcher, builtin_grappler_off
+from tf_grappler_py.runtime.launch import Launcher
 from tf_grappler_py.runtime.snapshot import Snapshot
 from tf_grappler_py.runtime.tuning import Tuner
 from tf_grappler_py.tf_internals import (
