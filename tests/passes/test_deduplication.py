@@ -110,9 +110,9 @@ def test_reads_of_a_reference_variable_keep_their_place():
     def build():
         variable = tf.raw_ops.VariableV2(shape=[2], dtype=tf.float32)
         tf.raw_ops.Assign(ref=variable, value=[1.0, 2.0], name="init")
-        before = tf.identity(variable) * 1.0
+        before, x = tf.identity(variable) * 1.0, placeholder("x")
         with after(before):
-            added = tf.raw_ops.AssignAdd(ref=variable, value=placeholder("x"))
+            added = tf.raw_ops.AssignAdd(ref=variable, value=x)
         tf.stack([before, tf.identity(added) * 1.0], name="out")
 
     np.testing.assert_equal(optimized(build, ["out:0"], init_ops=["init"]).agrees(_X), [[[1, 2], [2, 4]]])
