@@ -13,6 +13,7 @@ from typing import Any
 
 from tf_grappler_py.analysis.aliasing import seal_mutable_buffers
 from tf_grappler_py.analysis.exemptions import Exemptions
+from tf_grappler_py.analysis.sensitivity import divides_across_calls
 from tf_grappler_py.analysis.shapes import Inference
 from tf_grappler_py.analysis.target import Target
 from tf_grappler_py.analysis.verify import verify
@@ -61,6 +62,7 @@ class Optimizer:
         """Optimize `graph`, and the functions that it or `roots` reach. `frozen` has the values for `freeze`."""
         with self._working():
             exemptions = Exemptions(graph, self.library, roots)
+            self._context.divides_across_calls = divides_across_calls(graph, self.library)
             self.optimize_graph(graph, item=item, keeps_gradients=keeps_gradients, frozen=frozen or {})
             if item is None or item.optimize_function_library:
                 exemptions.note_unlowered(graph, self.library)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 import pickle
 import subprocess
 import sys
@@ -42,7 +43,8 @@ def _test_files():
 def cache_of(path):
     shared = [ROOT / "tests" / "rules" / name for name in ("inputs.py", "programs.py")]
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in (path, *shared, Path(__file__)))).hexdigest()
-    return _CACHE / f"{path.stem}-{digest[:16]}.pickle"
+    kernels = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "")  # It decides which tests are skipped.
+    return _CACHE / f"{path.stem}-{digest[:16]}{kernels}.pickle"
 
 
 def record():

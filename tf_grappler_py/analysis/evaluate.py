@@ -20,6 +20,7 @@ from tf_grappler_py.tf_internals import eager_context, eager_core, pywrap_tfe
 _MAX_FILL = 1 << 24  # Elements. A fill is stored as one element, but the runtime expands it and keeps it.
 # Their results depend on more than their inputs, or they are markers that later tools look for.
 _NEVER_FOLDED = frozenset({"CheckNumerics", "CheckNumericsV2", "Empty", "PyFuncStateless"})
+_NEVER_FOLDED |= {"Conv2DBackpropFilter", "Conv2DBackpropInput"}  # oneDNN aborts the process on bad sizes.
 
 
 def evaluate(node: Node, max_bytes: int) -> list[Tensor] | None:

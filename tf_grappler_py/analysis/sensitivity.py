@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tf_grappler_py.analysis.ranges import bounds
-from tf_grappler_py.ir import Node, Value
+from tf_grappler_py.ir import Graph, Library, Node, Value
 from tf_grappler_py.ir import families as family
+from tf_grappler_py.ir.library import called_names
+from tf_grappler_py.ir.ops import RESULT
 
 _MAX_VISITED = 24
 _MOVES = family.IDENTITIES | family.RESHAPES | {"ConcatV2", "Pack", "Slice", "StridedSlice", "Tile", "Transpose"}
@@ -56,16 +58,34 @@ def ignores_sign_of_zero(value: Value) -> bool:
     return _walk(value, judge, when_out_of_sight=False)
 
 
-def is_soon_a_divisor(value: Value) -> bool:
-    """Whether the sign of a zero in `value` would closely after decide that of an infinity, or an angle."""
+def is_soon_a_divisor(value: Value, across_calls: bool = False) -> bool:
+    """Whether the sign of a zero in `value` would closely after decide that of an infinity, or an angle.
+
+    With `across_calls`, that is taken to be so of whatever enters or leaves a function.
+    """
 
     def judge(user: Node, read: Value) -> bool | None:
         may_invert = user.op in _INVERT and not (user.op == "Pow" and _is_whole_and_positive(user.inputs[1]))
         if may_invert or _divides_by(user, read):
             return False
-        return user.op not in _PASS_ZERO_SIGN_ON or _is_never_negative_zero(user) or None
+        if user.op not in _PASS_ZERO_SIGN_ON or _is_never_negative_zero(user):
+            return True
+        return False if crosses(user.output) else None
 
-    return not _walk(value, judge, when_out_of_sight=True)
+    def crosses(each: Value) -> bool:
+        return across_calls and any(user.attrs.functions or user.op == RESULT for user in each.uses)
+
+    return crosses(value) or not _walk(value, judge, when_out_of_sight=True)
+
+
+def divides_across_calls(graph: Graph, library: Library) -> bool:
+    """Whether anything is divided by just after it entered or left one of the functions that the graph reaches."""
+    bodies = [each.body for each in library.reachable(called_names(graph.nodes.values())) if each.body is not None]
+    if not bodies:
+        return False
+    calls = [node for each in (graph, *bodies) for node in each.nodes.values() if node.attrs.functions]
+    crossings = [value for node in (*calls, *(arg for body in bodies for arg in body.args)) for value in node.outputs]
+    return any(value.dtype and value.dtype.is_floating and is_soon_a_divisor(value) for value in crossings)
 
 
 def _is_never_negative_zero(node: Node) -> bool:

@@ -76,11 +76,16 @@ def _drop_repeats(node: Node, graph: Graph) -> None:
                 graph.remove_control(follower, node)
 
 
+def _runs_as_one(node: Node) -> bool:
+    """Of a call or a loop that the runtime takes apart, only the parts that are needed run."""
+    return node.attrs.info is not None and not node.attrs.functions
+
+
 def _free_constants(graph: Graph) -> None:
     """Without frames, a constant's consumers can do its waiting, and then equal constants merge."""
     for node in [node for node in graph.find(["Const"]) if node.controls and not node.pinned and not node.sealed]:
         users = [*node.output.uses, *node.followers]
-        if len(users) * len(node.controls) <= len(users) + len(node.controls) and all(u.attrs.info for u in users):
+        if len(users) * len(node.controls) <= len(users) + len(node.controls) and all(map(_runs_as_one, users)):
             for control in list(node.controls):
                 graph.remove_control(node, control)
                 for user in users:

@@ -29,15 +29,22 @@ def can_inline(function: Function | None, call: Node, args: Sequence[Value]) -> 
 
 
 def inline(
-    graph: Graph, call: Node, body: Graph, args: Sequence[Value], library: Library, ordered: bool = True
+    graph: Graph,
+    call: Node,
+    body: Graph,
+    args: Sequence[Value],
+    library: Library,
+    ordered: bool = True,
+    runs_as_one: bool = True,
 ) -> list[Node]:
     """Replace `call` by `body` applied to `args`, and return the copied nodes.
 
     `ordered` may be false if nothing in `graph` has an effect, so that no input can stand for one.
+    `runs_as_one` is false for a lowered branch, of which only the effects and the results that are read have to run.
     """
     assert body.done is not None
     scope = call.name if len(call.name) < _MAX_SCOPE else body.name
-    ready = _gate(graph, call, ordered)
+    ready = _gate(graph, call, ordered and runs_as_one)
     bound = {arg.output: _after(graph, value, ready, scope) for arg, value in zip(body.args, args)}
     inner = [node for node in body.order() if node.op not in (ARG, RESULT, DONE)]
     twins = graph.paste(inner, bound, f"{scope}/")
@@ -60,7 +67,7 @@ def inline(
         results.append(_after(graph, bound[result.inputs[0]], waits, scope))
     if graph.done is not None:
         graph.add_controls(graph.done, last_effects)
-    _replace(graph, call, results, [*finished, *ready])
+    _replace(graph, call, results, [*finished, *ready], runs_as_one)
     return list(twins.values())
 
 
@@ -111,10 +118,10 @@ def _adopt(graph: Graph, twin: Node, call: Node, by_name: dict[str, Node]) -> No
         graph.set_attrs(twin, twin.attrs.changed(_class=kept) if kept else twin.attrs.changed(without=["_class"]))
 
 
-def _replace(graph: Graph, call: Node, results: list[Value], finished: list[Node]) -> None:
+def _replace(graph: Graph, call: Node, results: list[Value], finished: list[Node], runs_as_one: bool) -> None:
     for old, new in zip(call.outputs, results):
         graph.replace_uses(old, new)
-    if any(follower is not graph.done for follower in call.followers) and not call.pinned:
+    if runs_as_one and any(follower is not graph.done for follower in call.followers) and not call.pinned:
         finished = _joined(graph, [*finished, *(graph.anchor(value) for value in results)], call.name)
     if call.pinned:
         attrs = make_attrs("IdentityN", [value.dtype for value in results]) if results else make_attrs("NoOp")

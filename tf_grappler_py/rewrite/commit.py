@@ -130,6 +130,8 @@ class _Proposal:
         self.controls = {node: None for node in self.controls if node not in bypassed}
         self.unread = set(bypassed)
         self.awaited = [value for value in self.dropped if value.node.guarded or self._would_lose_error(value)]
+        if self.graph.has_frames and len(self.mapping) > 1:  # Each result was dead if any operand was.
+            self.awaited += [leaf for leaf in leaves if leaf.node.guarded]
         return True
 
     def _would_lose_error(self, value: Value) -> bool:
@@ -158,7 +160,8 @@ class _Proposal:
         """Whether a sum of products comes out as -0 or as 0 depends on its kernel, and on the operands' layout."""
         if self.b.fast_math or not any(node.op in PRODUCTS for node in self.bypassed):
             return True
-        return all(new.const is not None or not is_soon_a_divisor(old) for old, new in self.mapping.items())
+        across = self.b.context.divides_across_calls
+        return all(new.const is not None or not is_soon_a_divisor(old, across) for old, new in self.mapping.items())
 
     def _can_join_siblings(self) -> bool:
         """Nodes that are replaced together must run together, and none may come after another."""

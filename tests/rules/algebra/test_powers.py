@@ -42,7 +42,9 @@ def test_fuse_squared_difference(check):
 def test_divide_by_square_root(check):
     rule = powers.divide_by_square_root
     check(rule, lambda x, y: x / tf.sqrt(y)).fires(f32[32], f32[32], leaves=["Mul", "Rsqrt"])
-    check(rule, lambda x, y: tf.math.xdivy(x, tf.sqrt(y))).fires(f32[32], f32[32], leaves=["MulNoNan", "Rsqrt"])
+    check(rule, lambda x, y: tf.math.xdivy(x, tf.sqrt(y))).holds_back(f32[32], f32[32])
+    case = check(rule, lambda x, y: tf.abs(tf.math.xdivy(x, tf.sqrt(y))))
+    case.fires(f32[32], f32[32], leaves=["Abs", "MulNoNan", "Rsqrt"])
     for divide in (tf.math.divide_no_nan, tf.truncatediv, tf.math.floordiv):
         check(rule, lambda x, y, divide=divide: divide(x, tf.sqrt(y))).holds_back(f32[4], f32[4])
 

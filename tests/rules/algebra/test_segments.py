@@ -16,6 +16,7 @@ def test_simplify_embedding_lookup(check):
     case.fires(f32[5, 2], np.int64([4, 1, 4, 0]), leaves=["SparseSegmentMean"])
     check(rule, lambda table, ids: lookup(table, tf.abs(ids))).fires(f32[5, 2], i32[4])  # A bad id still raises.
     check(rule, lambda table, ids: lookup(table, ids, axis=1)).holds_back(f32[5, 5], [4, 1, 4, 0])
+    case.holds_back(f32[5, None], np.int64([4, 1, 4, 0]))
     table = tf.Variable(tf.ones([5, 2]))
     check(rule, lambda ids: lookup(table, ids)).holds_back([4, 1, 4, 0])
 

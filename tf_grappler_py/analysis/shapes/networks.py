@@ -83,7 +83,8 @@ def batch_norm(node: Node) -> list[Shape]:
     shape = list(dims(node.inputs[0], len(node.attrs["data_format"])))
     shape[axis] = better_dim(shape[axis], dims(node.inputs[1 + is_gradient], 1)[0])
     per_channel = (shape[axis],)
-    return [tuple(shape), per_channel, per_channel, *[(0,) if is_gradient else per_channel] * 2]
+    # A gradient's two unused outputs are empty or scalars, as the kernel likes.
+    return [tuple(shape), per_channel, per_channel, *[None if is_gradient else per_channel] * 2]
 
 
 @shape_of("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad", "LRN", "LRNGrad", "_MklLayerNorm")

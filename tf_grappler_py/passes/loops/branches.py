@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_grappler_py.ir import FunctionRef, Graph, Node
-from tf_grappler_py.ir.ops import IFS
+from tf_grappler_py.ir.ops import IFS, LOWER
 from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.passes.inlining import can_inline, inline
 from tf_grappler_py.passes.loops.loop import can_push, editable_bodies
@@ -18,6 +18,11 @@ _MAX_PORTABLE_BYTES = 1 << 10  # Each branch gets its own copy of a constant.
 
 def _branches(node: Node) -> tuple[FunctionRef, ...]:
     return (node.attrs["then_branch"], node.attrs["else_branch"]) if node.op in IFS else node.attrs["branches"]
+
+
+def _needs_all_inputs(node: Node, graph: Graph) -> bool:
+    """Once it is lowered, an input that nothing reads is not computed, and so cannot fail."""
+    return graph.has_frames or not node.attrs.get(LOWER)
 
 
 @Step
@@ -33,7 +38,7 @@ def inline_constant_branch(node: Node, graph: Graph, context: Context) -> bool:
     if not bodies or not can_inline(function, node, args):
         return False
     graph.add_controls(node, node.inputs[0].node.controls)
-    inline(graph, node, bodies[0], args, library)
+    inline(graph, node, bodies[0], args, library, runs_as_one=_needs_all_inputs(node, graph))
     return True
 
 
@@ -70,7 +75,10 @@ def narrow_branches(node: Node, graph: Graph, context: Context) -> bool:
         **({"then_branch": refs[0], "else_branch": refs[1]} if node.op in IFS else {"branches": tuple(refs)}),
     )
     dropped = [value for index, value in enumerate(inputs) if index not in args]
-    controls = [*node.controls, *(graph.anchor(value) for value in dropped if value.node.guarded)]
+    controls = [
+        *node.controls,
+        *(graph.anchor(value) for value in dropped if value.node.guarded and _needs_all_inputs(node, graph)),
+    ]
     new = graph.add(node.name, attrs, [node.inputs[0], *(inputs[index] for index in args)], controls, node.device)
     replace_node(graph, node, new, results)
     return True

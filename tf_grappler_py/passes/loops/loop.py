@@ -11,6 +11,7 @@ from tf_grappler_py.analysis.shapes.loops import Varying, guess, widen
 from tf_grappler_py.ir import Dim, Function, Graph, Library, Node, Value, make_attrs
 from tf_grappler_py.ir.library import called_names
 from tf_grappler_py.ir.ops import ARG, LOWER
+from tf_grappler_py.ir.traversal import fan_in
 from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.passes.pruning import prune
 from tf_grappler_py.passes.specialization import MAX_PUSHED_BYTES, can_copy
@@ -58,6 +59,10 @@ class Loop:
         self.is_changed = False
         self.effects: list[Node] = []
         self._find_effects()
+        # Once the loop is lowered, the first value of an unused variable is not computed, and so cannot fail.
+        is_pruned = node.attrs.get(LOWER) and not graph.has_frames and not node.pinned
+        skipped = self.unused_variables() if is_pruned else {}
+        self.computed_inputs = [each.initial for each in self.variables if each not in skipped]
 
     @classmethod
     def open(cls, node: Node, graph: Graph, context: Context) -> Loop | None:
@@ -186,6 +191,19 @@ class Loop:
         wanted = [new for old, new in self.outcomes.items() if old.node.attached and self._is_still_read(old)]
         sources = set(detached_nodes(wanted, self.outcomes))
         return {each for each in self.variables if each.final.node in sources}
+
+    def unused_variables(self) -> dict[Variable, None]:
+        """Those on which no output, effect or test depends."""
+        assert self.body.done is not None
+        needed, unused = self.needed(), dict.fromkeys(self.variables)
+        live = [each for each in unused if each in needed or each.tested.uses]
+        reached = fan_in([self.body.done])
+        while live := live or [each for each in unused if each.current.node in reached]:
+            for each in live:
+                del unused[each]
+            reached |= fan_in(each.result for each in live)
+            live = []
+        return unused
 
     def _is_still_read(self, old: Value) -> bool:
         return old.node.pinned or any(not self.is_replaced(user) for user in old.uses)

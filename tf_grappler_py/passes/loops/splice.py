@@ -51,7 +51,7 @@ def _is_ordered(loop: Loop) -> bool:
 def _waits(loop: Loop, for_inputs: bool) -> list[Node]:
     """What all that comes out of the loop has to wait for."""
     waits = list(loop.node.controls)
-    for value in loop.node.inputs:
+    for value in loop.computed_inputs:
         sources = [value.node]
         if value.op in _PACKAGING:
             waits += value.node.controls

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from tf_grappler_py.ir.traversal import fan_in
 from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.passes.loops.counting import stride
 from tf_grappler_py.passes.loops.loop import Loop, Variable, can_push
@@ -53,16 +52,7 @@ def remove_unused_loop_variables(loop: Loop) -> bool:
     for each in loop.variables:
         if each.is_invariant:
             loop.outcomes.setdefault(each.final, each.initial)
-    needed = loop.needed()
-    assert loop.body.done is not None
-    unused = dict.fromkeys(loop.variables)
-    live = [each for each in unused if each in needed or each.tested.uses]
-    reached = fan_in([loop.body.done])
-    while live := live or [each for each in unused if each.current.node in reached]:
-        for each in live:
-            del unused[each]
-        reached |= fan_in(each.result for each in live)
-        live = []
+    unused = loop.unused_variables()
     if len(unused) == len(loop.variables) or not unused:
         return False
     loop.remove_variables(unused)

@@ -81,6 +81,8 @@ def divide_by_square_root(node: Node, b: Builder) -> Replacement:
     """`x / sqrt(y)` is `x * rsqrt(y)`."""
     x, root = node.inputs
     if is_private(root, ["Sqrt"]) and x.dtype.is_floating and may_round(node, b):
+        if node.op == "Xdivy" and not may_flip_zeros(node, b):  # It keeps a -0, and MulNoNan does not.
+            return None
         inverse = b.op("Rsqrt", root.node.inputs[0])
         return b.op("MulNoNan", inverse, x) if node.op == "Xdivy" else b.op("Mul", x, inverse)
 

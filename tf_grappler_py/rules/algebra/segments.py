@@ -5,6 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_grappler_py.ir import Node
+from tf_grappler_py.ir.shape import size_of
 from tf_grappler_py.rewrite import Builder, Replacement, rule
 from tf_grappler_py.rules.algebra.casts import is_lossless
 from tf_grappler_py.rules.algebra.operands import is_private, with_operand
@@ -21,6 +22,8 @@ def simplify_embedding_lookup(node: Node, b: Builder) -> Replacement:
     gather, unique = rows.node, places.node
     table, ids = gather.inputs[0], unique.inputs[0]
     if gather.op == "GatherV2" and (gather.inputs[2].ints() != (0,) or gather.attrs["batch_dims"]):
+        return None
+    if not table.shape or not size_of(table.shape[1:]):  # A gather of empty rows checks no index.
         return None
     # A GPU's gather gives zeros for a bad index, and its reduction need not.
     if gather.inputs[1] is unique.output and b.context.target.device_type(gather) == "CPU":
