@@ -77,19 +77,12 @@ def test_flatten_summed_product(check):
     summed(1).holds_back(f32[2, 3, 4], f32[2, 3, 5])
 
 
-@pytest.mark.parametrize("invert", [tf.math.reciprocal, lambda y: 3 / -y, lambda y: tf.atan2(y, -1.0), lambda y: y**-3])
+@pytest.mark.parametrize(
+    "invert", [tf.math.reciprocal, lambda y: 3 / -tf.nn.selu(y), lambda y: tf.atan2(y, -1.0), lambda y: y**-3]
+)
 def test_a_product_keeps_its_kernel_where_the_sign_of_a_zero_shows(check, invert):
     def outer(x, y):
         return tf.einsum("a,b->ab", x, y)
 
     check(einsum_as_matmul, lambda x, y: invert(outer(x, y))).holds_back(f32[3], f32[2])
     check(einsum_as_matmul, lambda x, y: invert(outer(x, y) + 0.5)).fires(f32[3], f32[2])
-
-
-def test_the_sign_of_a_zero_shows_after_a_loop_too(check):
-    def looped(x, y):
-        step = lambda i, last: (i + 1, tf.maximum(last, tf.einsum("a,b->ab", x * tf.cast(i, tf.float32), y)))  # noqa: E731
-        return tf.while_loop(lambda i, _: i < 200, step, (0, -tf.ones([3, 2])))[1]
-
-    check(einsum_as_matmul, lambda x, y: 1 / looped(x, y)).holds_back(f32[3], f32[2])
-    check(einsum_as_matmul, looped).fires(f32[3], f32[2])

@@ -25,6 +25,8 @@ _BLIND_TO_ZERO_SIGN |= {"Log", "Shape", "Sigmoid", "Size", "Softmax", "Softplus"
 _PASS_ZERO_SIGN_ON = _MOVES | family.ADDS | family.PRODUCTS | family.POOLS
 _PASS_ZERO_SIGN_ON |= {"AddN", "BiasAdd", "Cast", "Erf", "Max", "Maximum", "Mean", "Min", "Minimum", "Mul"}
 _PASS_ZERO_SIGN_ON |= {"Neg", "RealDiv", "Relu", "Relu6", "Sin", "Sqrt", "Sub", "Sum", "Tanh"}
+_MAY_PASS_ZERO_SIGN_ON = (_PASS_ZERO_SIGN_ON | _PASS_ERRORS_ON | family.REDUCTIONS) - _BLIND_TO_ZERO_SIGN
+_MAY_PASS_ZERO_SIGN_ON |= family.named("BroadcastTo Enter Exit Merge Pad ReverseV2 Split SplitV Switch Unpack")
 
 
 def tolerates_rounding(value: Value) -> bool:
@@ -68,9 +70,9 @@ def is_soon_a_divisor(value: Value, across_calls: bool = False) -> bool:
         may_invert = user.op in _INVERT and not (user.op == "Pow" and _is_whole_and_positive(user.inputs[1]))
         if may_invert or _divides_by(user, read):
             return False
-        if user.op not in _PASS_ZERO_SIGN_ON or _is_never_negative_zero(user):
+        if user.op not in _MAY_PASS_ZERO_SIGN_ON or _is_never_negative_zero(user):
             return True
-        return False if crosses(user.output) else None
+        return False if any(map(crosses, user.outputs)) else None
 
     def crosses(each: Value) -> bool:
         return across_calls and any(user.attrs.functions or user.op == RESULT for user in each.uses)
@@ -107,9 +109,10 @@ def _walk(start: Value, judge: Callable[[Node, Value], bool | None], when_out_of
             verdict = when_out_of_sight if user.sealed else judge(user, value)
             if verdict is False:
                 return False
-            if verdict is None and user.output not in seen:
-                seen.add(user.output)
-                queue.append(user.output)
+            for result in user.outputs if verdict is None else ():
+                if result not in seen:
+                    seen.add(result)
+                    queue.append(result)
     return True
 
 

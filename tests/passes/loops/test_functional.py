@@ -158,7 +158,8 @@ def test_a_tiny_body_is_repeated():
 
 
 def test_seeded_draws_keep_their_stream():
-    fn = lambda x: repeat(3, lambda _, h: h * 2 + tf.random.uniform([3], seed=1), x)  # noqa: E731
+    # A sum, as trips that overlap may draw in any order.
+    fn = lambda x: repeat(3, lambda _, h: h + tf.random.uniform([3], seed=1), x)  # noqa: E731
     check(fn, [X], [X], holds_back=[*ROLLED, "keep_small_loop_functional"])
 
 
@@ -260,3 +261,12 @@ def test_a_variable_that_may_be_uninitialized_is_not_read_at_zero_trips():
     result = optimized(build, ["out:0"], ["trips:0"])
     assert not result.raises({"trips:0": 0})
     assert result.raises({"trips:0": 1})
+
+
+def test_a_product_keeps_its_kernel_where_the_sign_of_a_zero_shows_after_the_loop():
+    def looped(x, y):
+        outer = lambda i: tf.einsum("a,b->ab", x * tf.cast(i, tf.float32), y)  # noqa: E731
+        return repeat(200, lambda i, last: tf.maximum(last, outer(i)), -tf.ones([3, 2]))
+
+    check(lambda x, y: tf.tanh(1 / looped(x, y)), [noise(3), noise(2)], holds_back=["einsum_as_matmul"])
+    check(looped, [noise(3), noise(2)], fires=["einsum_as_matmul"])
