@@ -214,6 +214,9 @@ def _rehearse(parts, draft, may_fail):
                 if not may_fail:
                     raise
                 results = [None] * len(dtypes)
+            is_channels_first = part.attrs.op == "BiasAdd" and part.attrs["data_format"] == "NCHW"
+            if is_channels_first and results[0] and len(results[0].shape) < 3:
+                raise Rejected  # The kernel runs it, but TensorFlow refuses to build or import such a node.
         known.update(zip(part.node.outputs, zip(results, dtypes)))
     return {value: tensor for value, (tensor, _) in known.items()}
 
