@@ -17,6 +17,7 @@ def volume(x):
 def test_a_volume_convolution_takes_its_padding_bias_and_activation(check):
     x = f32[2, 3, 4, 5, 3]
     check(fuse_bias, volume, portable=False).fires(x, leaves=["_FusedConv3D"])
+    check(fuse_bias, volume, portable=False).fires(f32[2, 3, 4, 1, 3], leaves=["Pad", "_FusedConv3D"])
     check(fuse_activation, lambda x: tf.nn.elu(volume(x)), portable=False).fires(x, leaves=["_FusedConv3D"])
     check(fuse_activation, lambda x: tf.nn.relu(volume(x)), portable=False).holds_back(x)  # NaN has to stay.
 

@@ -122,3 +122,10 @@ def test_fuse_scale_and_shift(check):
     case.fires(f32[1, 32, 32, 64], GAMMA.numpy(), BETA.numpy(), leaves=["FusedBatchNormV3"])
     case.holds_back(f32[256, 256], f32[256, 1], f32[256])
     case.holds_back(f32[4, 64], f32[64], f32[64])
+
+
+def test_fuse_batch_norm_gradient_holds_back_for_a_scale_of_unknown_shape(check):
+    def norm(x, gamma):
+        return tf.compat.v1.nn.fused_batch_norm(x, tf.squeeze(gamma), BETA)[0]
+
+    check(fuse_batch_norm_gradient, norm, **CPU).holds_back(f32[2, 3, 3, 64], f32[None].holding(GAMMA.numpy()))

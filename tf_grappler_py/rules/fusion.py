@@ -87,7 +87,11 @@ def fuse_bias(node: Node, b: Builder) -> Replacement:
     if linear.op == "Conv2D" and b.context.target.onednn and (padding := zero_padding(linear)):
         inputs[0], changes = padding[0], {"padding": "EXPLICIT", "explicit_paddings": padding[1]}
     elif linear.op == "Conv3D" and (padding := zero_padding(linear)) and channels[0] == -1:
-        inputs[0], changes = padding[0], {"padding_list": padding[1]}
+        # TensorFlow's shape function overlooks this padding, and refuses an input that is too small without it.
+        sizes = zip((padding[0].shape or ())[1:4], linear.inputs[1].shape or ())
+        fits = all(least_size((size,)) >= least_size((width,)) for size, width in sizes)
+        if fits and max(linear.attrs["dilations"]) == 1:
+            inputs[0], changes = padding[0], {"padding_list": padding[1]}
     return fused(linear, inputs, ("BiasAdd",), b, **changes)
 
 

@@ -199,6 +199,8 @@ def fuse_batch_norm_gradient(node: Node, b: Builder) -> Replacement:
     x = images.node.inputs[0] if images.op == "Reshape" and images.is_private else images
     if not is_static(x.shape) or x.shape[-1:] != (images.shape or ())[-1:] or node.outputs[5].uses:
         return None
+    if node.inputs[1].shape != x.shape[-1:]:
+        return None
     # What the statistics or the input are multiplied with may be the gradient of the result.
     samples = _around(node, x).samples
     users = [user for value in samples if value.const is None for user in value.uses if user.op in ("Mul", "RealDiv")]
