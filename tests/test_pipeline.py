@@ -165,7 +165,7 @@ def test_custom_passes_get_their_parameters_and_follow_the_others(custom):
         seen.append((parameters, config.graph_options.rewrite_options.min_graph_nodes))
         return lambda graph, context: None
 
-    entry = {"name": "noting", "parameter_map": {"level": {"i": 3}}}
+    entry = {"name": "noting", "parameter_map": {"level": tf.compat.v1.AttrValue(i=3)}}
     assert (
         names(optimize(optimizers=["shape"], custom_optimizers=[entry], min_graph_nodes=2)) == ["shape", "noting"] * 2
     )
@@ -248,7 +248,7 @@ def test_functions_that_others_compile_are_left_alone_with_their_callees(custom,
 
 
 def parametrized(**attrs):
-    graph_def, typed = graph_def_of(lambda: placeholder("x")), {"T": {"placeholder": "T"}}
+    graph_def, typed = graph_def_of(lambda: placeholder("x")), {"T": tf.compat.v1.AttrValue(placeholder="T")}
     arguments = {"input_arg": [{"name": "a", "type_attr": "T"}], "output_arg": [{"name": "b", "type_attr": "T"}]}
     graph_def.library.function.add(
         signature={"name": "Wave", "attr": [{"name": "T", "type": "type"}], **arguments},
@@ -257,9 +257,9 @@ def parametrized(**attrs):
             {"name": "sin", "op": "Sin", "input": ["same:output:0"], "attr": typed},
         ],
         ret={"b": "sin:y:0"},
-        attr={name: {"b": value} for name, value in attrs.items()},
+        attr={name: tf.compat.v1.AttrValue(b=value) for name, value in attrs.items()},
     )
-    graph_def.node.add(name="out", op="Wave", input=["x"], attr={"T": {"type": 1}})
+    graph_def.node.add(name="out", op="Wave", input=["x"], attr={"T": tf.compat.v1.AttrValue(type=1)})
     return graph_def
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-_CACHE = ROOT / ".pytest_cache" / "motifs"
+_CACHE = ROOT / ".pytest_cache" / "motifs" / Path(sys.prefix).name  # Another environment has other pickles.
 
 
 @dataclasses.dataclass(eq=False)

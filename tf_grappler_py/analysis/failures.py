@@ -141,7 +141,9 @@ def _axes_are_valid(node: Node) -> object:
         return node.inputs[1].shape == () or (node.op == "ExpandDims" and len(axes) == 1)
     if node.op not in family.REDUCTIONS and (node.inputs[1].rank != 1 or rank > _MAX_RANK):
         return False
-    return len({axis % rank for axis in axes}) == len(axes) and ("Transpose" not in node.op or len(axes) == rank)
+    if "Transpose" in node.op:  # TensorFlow 2.16 cannot take a negative axis here.
+        return sorted(axes) == list(range(rank))
+    return len({axis % rank for axis in axes}) == len(axes)
 
 
 @_succeeds(["ArgMax", "ArgMin"])

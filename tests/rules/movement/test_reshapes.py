@@ -3,6 +3,7 @@ import tensorflow as tf
 
 from tests.rules.harness import c64, f32, i32
 from tf_grappler_py.rules.movement import reshapes, transposes
+from tf_grappler_py.rules.movement.reshapes import add_row_as_it_is
 
 
 def test_remove_redundant_reshape(check):
@@ -71,3 +72,10 @@ def test_merge_transposes(check):
     twice([1, 2, 0], [2, 0, 1]).fires(f32[2, 3, None], leaves=[])
     twice([1, 2, 0], [1, 2, 0], conjugate=True).fires(c64[2, 2, 2], leaves=["ConjugateTranspose"])
     twice([1, 0], [1, 0]).fires(f32[...], leaves=["Transpose"])  # It still checks the rank.
+
+
+def test_add_row_as_it_is(check):
+    case = check(add_row_as_it_is, lambda x, y: tf.nn.bias_add(x, tf.reshape(y, [-1])))
+    case.fires(f32[1, 4], f32[1, 4], leaves=["AddV2"])
+    case.holds_back(f32[3, 4], f32[1, 4])
+    case.holds_back(f32[1, 4], f32[2, 2])

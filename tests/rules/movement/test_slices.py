@@ -91,4 +91,6 @@ def test_random_slices_agree_with_numpy():
         assert {"merge_slices", "slice_of_stack", "slice_of_concat", "slice_before_work"} <= set(report.rules)
         with program.changed(graph_def=graph_def).running() as run:
             for actual, each, (make, index) in zip(run(inputs), inputs, cases, strict=True):
-                np.testing.assert_allclose(actual, make(np, each)[index], rtol=1e-4, strict=True)
+                expected = make(np, each)[index]
+                assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+                np.testing.assert_allclose(actual, expected, rtol=1e-4)

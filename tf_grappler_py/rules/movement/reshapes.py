@@ -118,3 +118,14 @@ def _only_leading_ones_differ(a: Value, b: Value) -> bool:
     if a.shape is None or b.shape is None:
         return False
     return without_leading_ones(a.shape) == without_leading_ones(b.shape)
+
+
+@rule("BiasAdd", stage="constfold", keeps_gradients=True)
+def add_row_as_it_is(node: Node, b: Builder) -> Replacement:
+    """A single row need not become a bias to be added to another, as some versions of Keras have it."""
+    x, bias = node.inputs
+    if bias.op in RESHAPES and bias.is_private and x.rank == 2 and x.dtype.is_floating:
+        row = bias.node.inputs[0]
+        if row.shape == x.shape == (1, *(bias.shape or ())):
+            b.drop(*bias.node.inputs[1:])
+            return b.op("AddV2", x, row)
