@@ -66,7 +66,6 @@ class Optimizer:
             self.optimize_graph(graph, item=item, keeps_gradients=keeps_gradients, frozen=frozen or {})
             if item is None or item.optimize_function_library:
                 exemptions.note_unlowered(graph, self.library)
-                self._context.divides_across_calls = divides_across_calls(graph, self.library)  # More is known now.
                 self._optimize_functions([*called_names(graph.order()), *roots], exemptions, keeps_gradients)
             self._context.check_deadline()
             self.report.hints = hints(graph, self._context)

@@ -67,7 +67,7 @@ def is_soon_a_divisor(value: Value, across_calls: bool = False) -> bool:
     """
 
     def judge(user: Node, read: Value) -> bool | None:
-        may_invert = user.op in _INVERT and not (user.op == "Pow" and _is_whole_and_positive(user.inputs[1]))
+        may_invert = user.op in _INVERT and not (user.op == "Pow" and bounds(user.inputs[1]).low >= 0)
         if may_invert or _divides_by(user, read):
             return False
         if user.op not in _MAY_PASS_ZERO_SIGN_ON or _is_never_negative_zero(user):
