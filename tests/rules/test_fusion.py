@@ -27,7 +27,6 @@ def test_fuse_bias(check):
     check(fuse_bias, conv, **CPU).fires(f32[2, 4, 4, 2], leaves=["_FusedConv2D"])
     check(fuse_bias, dense, **CPU).fires(f32[None, 2], leaves=["_FusedMatMul"])
     check(fuse_bias, conv).holds_back(f32[1, 4, 4, 2])
-    check(fuse_bias, dense, **CPU).holds_back(f32[3, 2])  # The plain kernels are faster.
     case = check(fuse_bias, lambda x, w, bias: x @ w + bias, **CPU)
     case.holds_back(f32[128, 2], f32[2, 128], f32[128, 1])
     case.holds_back(f32[128, 0], f32[0, 128], f32[128])
@@ -36,6 +35,7 @@ def test_fuse_bias(check):
 
 @needs_onednn
 def test_fuse_bias_with_onednn(check):
+    check(fuse_bias, dense, **CPU).holds_back(f32[3, 2])  # The plain kernels are faster.
     check(fuse_bias, depthwise, **CPU).fires(f32[2, 4, 4, 2], leaves=["_FusedDepthwiseConv2dNative"])
     padded = check(fuse_bias, lambda x: conv(tf.pad(x, [[0, 0], [2, 0], [1, 3], [0, 0]]), "VALID"), **CPU)
     padded.fires(f32[2, 4, 4, 2], leaves=["_FusedConv2D"])

@@ -52,7 +52,7 @@ def test_plain_kernels_move_gelu_factors_out(check):
     def layer(x):
         return tf.nn.bias_add(x @ noise(2, 16), noise(16))
 
-    case = check(move_gelu_factors_out, lambda x: tf.nn.gelu(layer(x)) @ noise(16, 3), **CPU)
+    case = check(move_gelu_factors_out, lambda x: tf.nn.gelu(layer(x)) @ noise(16, 3), disable=["fuse_bias"], **CPU)
     case.fires(f32[3, 2], leaves=["MatMul", "BiasAdd", "Erfc", "Mul", "MatMul"])
     check(move_gelu_factors_out, lambda x: tf.nn.gelu(layer(x)), alone=True, **CPU).fires(f32[3, 2])
     check(move_gelu_factors_out, lambda x: tf.nn.gelu(layer(x), approximate=True), **CPU).holds_back(f32[3, 2])

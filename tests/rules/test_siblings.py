@@ -12,7 +12,12 @@ def dense(x, width, seed):
 
 
 def test_merge_sibling_products(check):
-    case = check(merge_sibling_products, lambda x: [dense(x, 2, 0), dense(x, 3, 1), x @ noise(4, 2, seed=2)], **CPU)
+    case = check(
+        merge_sibling_products,
+        lambda x: [dense(x, 2, 0), dense(x, 3, 1), x @ noise(4, 2, seed=2)],
+        disable=["fuse_bias"],
+        **CPU,
+    )
     case.fires(f32[3, 4], leaves=["MatMul", "BiasAdd", "SplitV", "MatMul"])
     case.holds_back(f32[9000, 4])
 

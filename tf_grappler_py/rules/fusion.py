@@ -63,7 +63,8 @@ def _has_fused_kernel(linear: Node, b: Builder) -> bool:
     if x.dtype is not tf.float32 and not (x.dtype is tf.bfloat16 and target.onednn):
         return False
     if linear.op == "MatMul":
-        is_large = least_size(linear.output.shape) >= _MIN_PRODUCT_SIZE or not is_static(x.shape)
+        size = least_size(linear.output.shape)
+        is_large = size >= (_MIN_PRODUCT_SIZE if target.onednn else 1) or not is_static(x.shape)
         inner = weights.shape[linear.attrs["transpose_b"]]
         return is_large and not linear.attrs["transpose_a"] and x.shape[1] == inner
     if x.shape[channel_axis(linear)] != weights.shape[-2] or not is_static((linear.output.shape or ())[1:]):

@@ -81,3 +81,8 @@ def test_reduce_before_transpose(check):
     case.fires(f32[None, 2, 3, 4], leaves=["Sum"])
     case = check(reduce_before_transpose, lambda x: tf.reduce_sum(channels_first(x), 0))
     case.fires(f32[2, 2, 3, 4], leaves=["Sum", "Transpose"])
+
+
+def test_cancel_transposes_around_a_reversal(check):
+    case = check(cancel_transposes, lambda x: tf.transpose(tf.reverse(tf.transpose(x, [1, 2, 0]), [0, -1]), [2, 0, 1]))
+    case.fires(f32[2, 3, 4], leaves=["ReverseV2"])

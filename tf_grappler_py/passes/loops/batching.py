@@ -80,9 +80,20 @@ class Batch:
         if node.op == "ConcatV2":
             return [b.op("ConcatV2", *(rows[value] for value in node.inputs[:-1]), 1)]
         if parts := [part for value in node.outputs if (part := column_slice(value))]:
-            return [b.op("Slice", rows[whole], [0, columns.start], [-1, len(columns)]) for whole, columns in parts]
+            return [self._columns(rows[whole], columns) for whole, columns in parts]
         inputs = [rows.get(value) or self.loop.outer(value) for value in node.inputs]
         return b.add(node.attrs.changed(without=["_output_shapes"]), [value for value in inputs if value])
+
+    def _columns(self, matrix: Value, columns: range) -> Value:
+        """Some columns of a product come from those of its weights and bias, which are less to copy."""
+        b, node = self.loop.outside, matrix.node
+        if not node.attached and node.op == "MatMul" and not node.attrs["transpose_b"]:
+            return b.like(node, node.inputs[0], b.op("Slice", node.inputs[1], [0, columns.start], [-1, len(columns)]))
+        is_biased = not node.attached and node.op in ("BiasAdd", *ADDS) and node.inputs[0].op == "MatMul"
+        if is_biased and node.inputs[1].shape == (matrix.shape or ())[1:]:
+            bias = b.op("Slice", node.inputs[1], [columns.start], [len(columns)])
+            return b.like(node, self._columns(node.inputs[0], columns), bias)
+        return b.op("Slice", matrix, [0, columns.start], [-1, len(columns)])
 
 
 @Step

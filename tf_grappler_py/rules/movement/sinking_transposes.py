@@ -41,7 +41,7 @@ def _can_permute(node: Node, order: Order) -> bool:
         return order[-1] == (1 if node.attrs["data_format"] == "NCHW" else len(order) - 1)
     if node.op in SELECTIONS:
         return (picks := picks_of(node)) is not None and keeps_axes(node, picks)
-    return node.op in PADS or (node.op in REDUCTIONS and node.attrs["keep_dims"])
+    return node.op in (*PADS, "ReverseV2") or (node.op in REDUCTIONS and node.attrs["keep_dims"])
 
 
 def _permuted(b: Builder, node: Node, order: Order, operands: list[Value]) -> Value:
@@ -111,7 +111,7 @@ def _becomes_row(value: Value, order: Order) -> bool:
 def cancel_transposes(node: Node, b: Builder) -> Replacement:
     """Ops between a transpose and its inverse work in the outer order of axes, if less is then transposed.
 
-    That goes for element-wise ops, pads, concatenations, slices, reductions and softmax.
+    That goes for element-wise ops, pads, concatenations, slices, reversals, reductions and softmax.
     """
     x, order = node.inputs[0], permutation_of(node)
     if not order or not x.is_private or may_raise(node):
