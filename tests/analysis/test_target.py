@@ -68,6 +68,8 @@ def convolution(x):
 
 @pytest.fixture
 def with_a_gpu(monkeypatch):
+    if not target.has_gpu_kernels():
+        pytest.skip("needs a build with GPU kernels")
     monkeypatch.setattr(target, "local_devices", lambda: tuple(map(Device.of, PASCAL)))
 
 
@@ -83,3 +85,9 @@ def test_a_call_under_a_cpu_scope_runs_a_graph_for_the_cpu(with_a_gpu):
         np.testing.assert_allclose(function(x), convolution(x), atol=1e-5)
     assert function.report.passes and not any(run.changed for run in function.report.passes if run.name == "layout")
     assert "Transpose" in [op.type for op in function.get_concrete_function(x).graph.get_operations()]
+
+
+def test_a_gpu_cannot_be_described_to_a_build_without_its_kernels(monkeypatch):
+    monkeypatch.setattr("tf_grappler_py.analysis.target.has_gpu_kernels", lambda: False)
+    with pytest.raises(OptionError, match="no GPU kernels"):
+        target.Target.of([CPU, GPU], portable=True)

@@ -15,6 +15,7 @@ from tf_grappler_py.ir import Attrs, Node, Value
 from tf_grappler_py.ir.shape import size_of
 from tf_grappler_py.tf_internals import build_port, build_utils, device_properties_pb2, eager_context, kernels
 
+NO_GPU_KERNELS = "this build of TensorFlow knows no GPU kernels: to optimize for a GPU, install `tensorflow` on Linux"
 SMALL = 64  # Elements that the host handles faster than a GPU kernel starts.
 
 
@@ -109,7 +110,10 @@ class Target:
     def of(cls, devices: Iterable[Any] | None, portable: bool) -> Target:
         if devices is None:
             return cls(local_devices(), portable)
-        return cls(tuple(map(Device.of, devices)), portable, described=True)
+        target = cls(tuple(map(Device.of, devices)), portable, described=True)
+        if target.gpus and not has_gpu_kernels():
+            raise OptionError(NO_GPU_KERNELS)
+        return target
 
     @property
     def is_settled(self) -> bool:
@@ -233,6 +237,10 @@ def has_kernel(attrs: Attrs, device_type: str) -> bool:
             and _find_kernel(attrs, device_type) is not None
         )
     return known[device_type]
+
+
+def has_gpu_kernels() -> bool:
+    return any(kernel.device_type == "GPU" for kernel in _kernels("MatMul"))
 
 
 def _find_kernel(attrs: Attrs, device_type: str) -> _Kernel | None:
