@@ -43,7 +43,7 @@ def _judged(seed, rules, attempt):
         trial = generate(seed * 1000 + number, rules)
         try:
             return trial, judge(trial, lambda: _enter(is_optimizing=True))
-        except InvalidTrial:
+        except (InvalidTrial, MemoryError):  # Broadcasting can outgrow a worker's memory.
             if number % 100 == 99:
                 raise
 

@@ -26,7 +26,9 @@ _PASS_ZERO_SIGN_ON = _MOVES | family.ADDS | family.PRODUCTS | family.POOLS
 _PASS_ZERO_SIGN_ON |= {"AddN", "BiasAdd", "Cast", "Erf", "Max", "Maximum", "Mean", "Min", "Minimum", "Mul"}
 _PASS_ZERO_SIGN_ON |= {"Neg", "RealDiv", "Relu", "Relu6", "Sin", "Sqrt", "Sub", "Sum", "Tanh"}
 _MAY_PASS_ZERO_SIGN_ON = (_PASS_ZERO_SIGN_ON | _PASS_ERRORS_ON | family.REDUCTIONS) - _BLIND_TO_ZERO_SIGN
-_MAY_PASS_ZERO_SIGN_ON |= family.named("BroadcastTo Enter Exit Merge Pad ReverseV2 Split SplitV Switch Unpack")
+_MAY_PASS_ZERO_SIGN_ON |= family.named(
+    "BroadcastTo Enter Exit Merge NextIteration Pad ReverseV2 Split SplitV Switch Unpack"
+)
 
 
 def tolerates_rounding(value: Value) -> bool:

@@ -6,7 +6,7 @@ import tf_grappler_py as grappler
 from tests.passes.loops.support import WHILES, check, repeat
 from tests.rules.programs import Program
 from tests.runtime.support import assert_same, noise
-from tests.v1_graphs import handle, optimized, placeholder, read
+from tests.v1_graphs import after, handle, optimized, placeholder, read
 
 n = tf.constant
 X, W = noise(2, 3), noise(3, 3) / 2
@@ -270,3 +270,14 @@ def test_a_product_keeps_its_kernel_where_the_sign_of_a_zero_shows_after_the_loo
 
     check(lambda x, y: tf.tanh(1 / looped(x, y)), [noise(3), noise(2)], holds_back=["einsum_as_matmul"])
     check(looped, [noise(3), noise(2)], fires=["einsum_as_matmul"])
+
+
+def test_an_unrolled_loop_can_wait_for_a_fed_tensor():
+    def build():
+        x = placeholder("x")
+        with after(tf.raw_ops.Assert(condition=x[0] > 0, data=[x])):
+            inner = tf.sin(x, "inner")
+        tf.identity(repeat(2, lambda _, h: tf.cos(h), inner) + inner, "out")
+
+    result = optimized(build, ["out:0"], ["inner:0"])
+    assert result.report.rules["unroll_loop"] and not result.raises({"inner:0": [1, 2], "x:0": [1, 2]})

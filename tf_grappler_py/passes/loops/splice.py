@@ -52,11 +52,11 @@ def _waits(loop: Loop, for_inputs: bool) -> list[Node]:
     """What all that comes out of the loop has to wait for."""
     waits = list(loop.node.controls)
     for value in loop.computed_inputs:
-        sources = [value.node]
+        sources = [value]
         if value.op in _PACKAGING:
             waits += value.node.controls
-            sources = [each.node for each in value.node.inputs]
-        waits += [node for node in sources if node.guarded and for_inputs]
+            sources = value.node.inputs
+        waits += [loop.graph.anchor(each) for each in sources if each.node.guarded and for_inputs]
     return list(dict.fromkeys(waits))
 
 
