@@ -5,10 +5,10 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_grappler_py.ir import FunctionRef, Graph, Node
-from tf_grappler_py.ir.ops import IFS, LOWER
+from tf_grappler_py.ir.ops import IFS
 from tf_grappler_py.passes.declare import Step
 from tf_grappler_py.passes.inlining import can_inline, inline
-from tf_grappler_py.passes.loops.loop import can_push, editable_bodies
+from tf_grappler_py.passes.loops.loop import can_push, editable_bodies, needs_all_inputs
 from tf_grappler_py.passes.pruning import prune
 from tf_grappler_py.passes.specialization import narrowed, replace_node
 from tf_grappler_py.rewrite import Context
@@ -18,11 +18,6 @@ _MAX_PORTABLE_BYTES = 1 << 10  # Each branch gets its own copy of a constant.
 
 def _branches(node: Node) -> tuple[FunctionRef, ...]:
     return (node.attrs["then_branch"], node.attrs["else_branch"]) if node.op in IFS else node.attrs["branches"]
-
-
-def _needs_all_inputs(node: Node, graph: Graph) -> bool:
-    """Once it is lowered, an input that nothing reads is not computed, and so cannot fail."""
-    return graph.has_frames or not node.attrs.get(LOWER)
 
 
 @Step
@@ -38,7 +33,7 @@ def inline_constant_branch(node: Node, graph: Graph, context: Context) -> bool:
     if not bodies or not can_inline(function, node, args):
         return False
     graph.add_controls(node, node.inputs[0].node.controls)
-    inline(graph, node, bodies[0], args, library, runs_as_one=_needs_all_inputs(node, graph))
+    inline(graph, node, bodies[0], args, library, runs_as_one=needs_all_inputs(node, graph))
     return True
 
 
@@ -77,7 +72,7 @@ def narrow_branches(node: Node, graph: Graph, context: Context) -> bool:
     dropped = [value for index, value in enumerate(inputs) if index not in args]
     controls = [
         *node.controls,
-        *(graph.anchor(value) for value in dropped if value.node.guarded and _needs_all_inputs(node, graph)),
+        *(graph.anchor(value) for value in dropped if value.node.guarded and needs_all_inputs(node, graph)),
     ]
     new = graph.add(node.name, attrs, [node.inputs[0], *(inputs[index] for index in args)], controls, node.device)
     replace_node(graph, node, new, results)

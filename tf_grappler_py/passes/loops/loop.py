@@ -59,9 +59,7 @@ class Loop:
         self.is_changed = False
         self.effects: list[Node] = []
         self._find_effects()
-        # Once the loop is lowered, the first value of an unused variable is not computed, and so cannot fail.
-        is_pruned = node.attrs.get(LOWER) and not graph.has_frames and not node.pinned
-        skipped = self.unused_variables() if is_pruned else {}
+        skipped = {} if node.pinned or needs_all_inputs(node, graph) else self.unused_variables()
         self.computed_inputs = [each.initial for each in self.variables if each not in skipped]
 
     @classmethod
@@ -222,6 +220,11 @@ def editable_bodies(node: Node, functions: Iterable[Function | None], library: L
         bodies.append(function.body)
     # Lowered, each node gets kernels of its own. Otherwise all callers of a function draw from one stream.
     return bodies if node.attrs.get(LOWER) or not any(map(draws_seeded_numbers, nodes_run_by(node, library))) else None
+
+
+def needs_all_inputs(node: Node, graph: Graph) -> bool:
+    """Once it is lowered, an input that nothing reads is not computed, and so cannot fail."""
+    return graph.has_frames or not node.attrs.get(LOWER)
 
 
 def nodes_run_by(node: Node, library: Library) -> Iterator[Node]:
